@@ -1,0 +1,59 @@
+# What `nsysdoc diagnose` tries and how long it waits. A file given to --config overrides single keys.
+
+# Seconds for which a state must last before it is believed.
+limits:
+  lost_signal: 0.4    # the agent launcher has exited and nsys has not noticed
+  proof: 1.0          # any other state that cannot end by itself
+  lock: 4.0           # nsys's lock is held by a process that is still running
+  helper: 2.5         # a program that nsys runs for itself does nothing
+  startup_idle: 8.0   # nsys does nothing, in one phase before the app starts
+  startup: 45.0       # one phase before the app starts, however busy
+  serving: 1.5        # the app listens and its main thread polls
+  waiting: 6.0        # no thread of the app has a timer, or it listens in the background
+  quiet: 20.0         # the app neither computes nor prints
+  busy: 60.0          # the app runs; then the session is stopped and the report checked
+  verify: 20.0        # the same, when verifying the cure of a fault that comes before the app
+  orphans: 4.0        # nsys waits for idle processes that the app left behind
+  network: 3.0        # the report waits on a connection
+  report_idle: 10.0   # the report makes no progress
+  report: 180.0       # the report burns CPU with no sign of progress
+
+budget: 600   # seconds for a whole diagnosis
+max_runs: 40  # how often the user's app may be started
+
+stand_in: [echo, "0"]
+
+# nsys's default tracers.
+default_tracers: [cuda, nvtx, osrt, opengl]
+
+# What a fix gives up with each tracer or flag. The cheapest working fix wins.
+tracers:
+  opengl: {cost: 3, loses: OpenGL trace}
+  osrt: {cost: 10, loses: OS runtime trace}
+  nvtx: {cost: 20, loses: NVTX ranges}
+  cuda: {cost: 1000, loses: CUDA trace}
+  cuda-hw: {cost: 1000, loses: CUDA trace}
+  cuda-sw: {cost: 1000, loses: CUDA trace}
+
+# Flags that are on by default, with the value that turns each off.
+switches:
+  sample: {cost: 6, loses: CPU samples, disable: none}
+  cpuctxsw: {cost: 7, loses: thread scheduling, disable: none}
+
+# Libraries that nsys loads if it finds them, and can do without.
+optional_libraries:
+  libnvidia-ml.so.1: {cost: 2, loses: what nsys itself reads from NVML}
+  libGL.so: {cost: 4, loses: what nsys itself reads from OpenGL}
+  libGLX_nvidia.so.0: {cost: 4, loses: what nsys itself reads from OpenGL}
+
+# Never removed when the environment is bisected.
+essential_variables: [PATH, HOME, PWD, TMPDIR, _, SHLVL, OLDPWD]
+
+# The rows that NVIDIA's support asks for, run by --matrix full.
+ladder:
+  - {stand_in: true, flags: []}
+  - {flags: [-t, osrt]}
+  - {flags: [-t, cuda]}
+  - {flags: [-t, nvtx]}
+  - {flags: [-t, none]}
+  - {flags: [-t, none, -s, none, --cpuctxsw=none]}

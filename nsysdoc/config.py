@@ -1,0 +1,165 @@
+"""The YAML files in configs/, validated."""
+
+from functools import cache
+from pathlib import Path
+from typing import Annotated, Any, TypeVar
+
+import msgspec
+import yaml
+
+from nsysdoc.errors import ConfigError
+
+T = TypeVar("T")
+Seconds = Annotated[float, msgspec.Meta(gt=0, le=1e9)]
+MAX_BYTES = 64 * 1024
+MAX_DEPTH = 16
+
+
+class Strict(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
+    """The base of all configuration: a misspelt key is an error."""
+
+
+class Limits(Strict, frozen=True):
+    lost_signal: Seconds
+    proof: Seconds
+    lock: Seconds
+    helper: Seconds
+    startup_idle: Seconds
+    startup: Seconds
+    serving: Seconds
+    waiting: Seconds
+    quiet: Seconds
+    busy: Seconds
+    verify: Seconds
+    orphans: Seconds
+    network: Seconds
+    report_idle: Seconds
+    report: Seconds
+
+
+class Price(Strict, frozen=True):
+    cost: Annotated[int, msgspec.Meta(ge=0)]
+    loses: str
+
+
+class Switch(Price, frozen=True):
+    disable: str
+
+
+class Rung(Strict, frozen=True):
+    flags: tuple[str, ...]
+    stand_in: bool = False
+
+
+class Matrix(Strict, frozen=True):
+    limits: Limits
+    budget: Seconds
+    max_runs: Annotated[int, msgspec.Meta(ge=1)]
+    stand_in: Annotated[tuple[str, ...], msgspec.Meta(min_length=1)]
+    default_tracers: tuple[str, ...]
+    tracers: dict[str, Price]
+    switches: dict[str, Switch]
+    optional_libraries: dict[str, Price]
+    essential_variables: tuple[str, ...]
+    ladder: tuple[Rung, ...]
+
+
+def shipped(name: str) -> Path:
+    """A wheel holds configs/ inside the package; a checkout holds it beside it."""
+    package = Path(__file__).parent
+    return (package if (package / "configs").is_dir() else package.parent) / "configs" / name
+
+
+def load(name: str, shape: type[T]) -> T:
+    return _validate(_shipped_data(name), shape, shipped(name))
+
+
+@cache
+def default_matrix() -> Matrix:
+    return load("matrix.yaml", Matrix)
+
+
+def matrix_with(overrides: Path | None) -> Matrix:
+    """The shipped matrix, with the keys of a user's file in place of its own."""
+    if overrides is None:
+        return default_matrix()
+    return _validate(_merge(_shipped_data("matrix.yaml"), _read_users(overrides)), Matrix, overrides)
+
+
+@cache
+def _shipped_data(name: str) -> Any:
+    return yaml.load(shipped(name).read_bytes(), getattr(yaml, "CSafeLoader", yaml.SafeLoader))
+
+
+class _UsersLoader(yaml.SafeLoader):
+    """Refuses a key that stands twice, where YAML would silently keep the last."""
+
+    def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
+        seen = set()
+        for key, _ in node.value:
+            if (name := str(key.value)) in seen:
+                raise yaml.MarkedYAMLError(problem=f"the key `{name}` stands twice", problem_mark=key.start_mark)
+            seen.add(name)
+        return super().construct_mapping(node, deep)
+
+
+def _read_users(path: Path) -> dict[str, Any]:
+    try:
+        with path.open("rb") as file:
+            raw = file.read(MAX_BYTES + 1)
+        if len(raw) > MAX_BYTES:
+            raise ConfigError(f"{path}: larger than {MAX_BYTES // 1024} KB")
+        _refuse_tangles(path, raw)
+        data = yaml.load(raw, _UsersLoader)
+    except OSError as error:
+        raise ConfigError(f"{path}: {error.strerror}") from None
+    except yaml.MarkedYAMLError as error:
+        line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
+        raise ConfigError(f"{path}{line}: {error.problem}", "Indent with spaces, as `key: value`.") from None
+    except (yaml.YAMLError, ValueError) as error:
+        raise ConfigError(f"{path}: {str(error).splitlines()[0]}", "Save it as YAML in UTF-8.") from None
+    if not isinstance(data, dict | None):
+        raise ConfigError(f"{path}: expected `key: value` lines at the top", _KEYS_HINT)
+    return data or {}
+
+
+def _refuse_tangles(path: Path, raw: bytes) -> None:
+    depth = 0
+    for event in yaml.parse(raw, yaml.SafeLoader):
+        depth += isinstance(event, yaml.CollectionStartEvent) - isinstance(event, yaml.CollectionEndEvent)
+        if depth > MAX_DEPTH:
+            raise ConfigError(f"{path}: nested more than {MAX_DEPTH} deep")
+        if isinstance(event, yaml.AliasEvent):
+            raise ConfigError(f"{path}: YAML aliases (*{event.anchor}) are not supported", "Write the value out.")
+
+
+def _merge(base: Any, overrides: Any) -> Any:
+    if not (isinstance(base, dict) and isinstance(overrides, dict)):
+        return overrides
+    return {**base, **{key: _merge(base.get(key), value) for key, value in overrides.items()}}
+
+
+_KEYS_HINT = f"The keys are those of {shipped('matrix.yaml')}."
+
+
+def _validate(data: Any, shape: type[T], path: Path) -> T:
+    try:
+        return msgspec.convert(data, shape)
+    except msgspec.ValidationError as error:
+        problem, _, place = str(error).partition(" - at ")
+        key = place.strip("`$.")
+        if "[...]" in key:
+            key = key.replace("[...]", f".{_bad_entry(data, shape, key.partition('[')[0])}")
+        problem = problem.replace("Object contains unknown field", "unknown key").replace("Object missing", "missing")
+        raise ConfigError(f"{path}: {f'{key}: ' if key else ''}{problem}", _KEYS_HINT) from None
+
+
+def _bad_entry(data: Any, shape: type[T], table: str) -> str:
+    """msgspec does not say which entry of a mapping it refused."""
+    kind = shape.__annotations__[table]
+    for name, entry in data[table].items():
+        try:
+            msgspec.convert({name: entry}, kind)
+        except msgspec.ValidationError:
+            return str(name)
+    return "?"

@@ -1,0 +1,39 @@
+"""What nsysdoc concludes. Derived from a record each time, and never read back."""
+
+import msgspec
+
+from nsysdoc.model.terms import Finding, Phase, Verdict
+
+
+class Fix(msgspec.Struct, frozen=True):
+    command: str
+    verified: bool
+    loses: tuple[str, ...]
+    note: str = ""  # how it was verified, or why it was not
+
+
+class Row(msgspec.Struct, frozen=True):
+    """One trial, in short."""
+
+    number: int
+    purpose: str
+    what: str
+    command: str
+    verdict: Verdict
+    phase: Phase | None
+    result: str
+    seconds: float
+    exit_code: int | None
+
+
+class Answer(msgspec.Struct, frozen=True):
+    verdict: Verdict
+    phase: Phase | None
+    summary: str
+    findings: tuple[Finding, ...] = ()
+    culprits: tuple[str, ...] = ()
+    fix: Fix | None = None
+    trials: tuple[Row, ...] = ()
+    ruled_out: tuple[str, ...] = ()
+    app_runs: int = 0
+    stopped_by: str = ""

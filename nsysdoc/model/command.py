@@ -1,0 +1,49 @@
+"""The user's command, and the changes that trials make to it."""
+
+from nsysdoc.model.terms import Frozen, Term
+
+
+class Flag(Frozen, frozen=True):
+    name: str  # the long name, without dashes
+    value: str
+    words: tuple[str, ...]  # as typed
+    mangled: bool = False  # typed in a way that nsys does not read as this flag
+
+
+class Command(Frozen, frozen=True):
+    nsys: str  # how a pasted line should call nsys
+    flags: tuple[Flag, ...] = ()
+    app: tuple[str, ...] = ()
+    assignments: tuple[str, ...] = ()  # NAME=VALUE words in front of the command
+    filed: tuple[Flag, ...] = ()  # from --command-file; the command line overrides them
+
+    def value(self, name: str, default: str = "") -> str:
+        return next((flag.value for flag in (*self.flags, *self.filed) if flag.name == name), default)
+
+
+class Edit(Term):
+    UNTRACE = "untrace"  # name: a tracer
+    TRACE = "trace"
+    SET_FLAG = "set"
+    UNSET_FLAG = "unset"
+    REPAIR = "repair"  # respell the mangled flags
+    HIDE = "hide"  # keep a variable, or one entry of it (value), from nsys but not from the app
+    DROP = "drop"  # the same, for the app too
+    APP_VARIABLE = "app-variable"
+    HIDE_LIBRARY = "hide-library"  # name: a soname
+    STUB_PROGRAM = "stub-program"
+    TMPDIR = "tmpdir"  # value: the folder to make it in
+    MKDIR = "mkdir"
+    SIGNALS = "default-signals"
+    LIMIT = "limit"  # name and value as for prlimit
+    NSYS = "nsys"  # value: another install
+
+
+class Change(Frozen, frozen=True):
+    edit: Edit
+    name: str = ""
+    value: str = ""
+
+
+Changes = tuple[Change, ...]
+FLAG_EDITS = (Edit.UNTRACE, Edit.TRACE, Edit.SET_FLAG, Edit.UNSET_FLAG)

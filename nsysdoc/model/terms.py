@@ -1,0 +1,63 @@
+"""The words that every answer uses."""
+
+from enum import Enum
+
+import msgspec
+
+
+class Frozen(msgspec.Struct, frozen=True, omit_defaults=True):
+    """The base of all stored records."""
+
+
+class Term(str, Enum):
+    """An enumeration that reads as its value in text."""
+
+    def __str__(self) -> str:
+        return str(self.value)
+
+
+class Verdict(Term):
+    HEALTHY = "healthy"
+    HANG = "hang"
+    CRASH = "crash"
+    FAILURE = "failure"
+    NO_REPORT = "no-report"
+    INCOMPLETE_REPORT = "incomplete-report"
+    APP_PROBLEM = "app-problem"
+    INCONCLUSIVE = "inconclusive"
+
+
+class Phase(Term):
+    PREFLIGHT = "preflight"
+    AGENT_START = "agent-start"
+    AGENT_CONNECT = "agent-connect"
+    APP_LAUNCH = "app-launch"
+    APP_RUN = "app-run"
+    APP_EXIT = "app-exit"
+    REPORT = "report"
+
+    @property
+    def rank(self) -> int:
+        return list(Phase).index(self)
+
+    @property
+    def before_app(self) -> bool:
+        return self.rank < Phase.APP_RUN.rank
+
+    @property
+    def in_app(self) -> bool:
+        return self in (Phase.APP_RUN, Phase.APP_EXIT)
+
+
+class Confidence(Term):
+    CONFIRMED = "confirmed"
+    LIKELY = "likely"
+    POSSIBLE = "possible"
+
+
+class Finding(msgspec.Struct, frozen=True):
+    id: str
+    title: str
+    confidence: Confidence
+    evidence: tuple[str, ...]
+    advice: str

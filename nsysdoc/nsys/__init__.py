@@ -1,0 +1,1 @@
+"""Pure knowledge of nsys: its command lines, logs and processes."""

@@ -1,0 +1,168 @@
+"""Reading `nsys profile` command lines the way nsys does.
+
+Every flag takes a value, as `--name=v`, `--name v`, `-n v` or `-nv`, and a long name may be cut to any
+unique prefix. The first other word starts the app. nsys accepts flags that its help does not list, so an
+unknown flag is kept and nsys itself is left to refuse it.
+"""
+
+import os
+import re
+import shlex
+from collections.abc import Callable, Collection, Sequence
+
+from nsysdoc.errors import UsageError
+from nsysdoc.model.command import Command, Flag
+
+SHORT = {
+    "b": "backtrace",
+    "c": "capture-range",
+    "d": "duration",
+    "e": "env-var",
+    "f": "force-overwrite",
+    "h": "help",
+    "n": "inherit-environment",
+    "o": "output",
+    "p": "nvtx-capture",
+    "s": "sample",
+    "t": "trace",
+    "w": "show-output",
+    "x": "stop-on-exit",
+    "Y": "start-later",
+    "y": "delay",
+}
+# Flags that choose which part of a run is collected. A stand-in app never reaches that part.
+WINDOW = (
+    "capture-range",
+    "capture-range-end",
+    "nvtx-capture",
+    "hotkey-capture",
+    "delay",
+    "duration",
+    "start-later",
+    "stop-on-exit",
+    "start-frame-index",
+    "duration-frames",
+)
+_WELL_KNOWN = {*SHORT.values(), *WINDOW, "command-file", "cpuctxsw", "kill", "session-new", "stats", "wait"}
+_DASHES = "\u2010\u2011\u2012\u2013\u2014\u2015\u2212"
+_CURLY = "\u2018\u2019\u201c\u201d"
+_ASSIGNMENT = re.compile(r"[A-Za-z_]\w*=")
+_HELP_LINE = re.compile(r"^\t(?:\(\w+\) )?(?:-\w, )?--([\w-]+)(?:\[([\w|]+)\])?", re.MULTILINE)
+
+
+def flags_in_help(text: str) -> tuple[str, ...]:
+    return tuple(stem + end for stem, ends in _HELP_LINE.findall(text) for end in ends.split("|"))
+
+
+def version_in(text: str) -> str:
+    found = re.search(r"(?:version |version\[)(20\d\d\.\d+[\d.]*)", text)
+    return found[1].rstrip(".") if found else ""
+
+
+def spell(name: str, value: str) -> Flag:
+    short = {"trace": "-t", "sample": "-s", "output": "-o", "force-overwrite": "-f"}.get(name)
+    return Flag(name, value, (short, value) if short else (f"--{name}={value}",))
+
+
+def split_pasted(words: Sequence[str]) -> tuple[tuple[str, ...], str | None, list[str]]:
+    """Split what follows `--` into leading assignments, the nsys it names if any, and the rest."""
+    rest = list(words)
+    if len(rest) == 1 and re.match(r"(\S+=\S*\s+)*\S*nsys\s+profile\s", rest[0]):
+        try:
+            rest = shlex.split(rest[0].replace("\\\n", " "))
+        except ValueError as error:
+            raise UsageError(f"the quoted command cannot be split: {error}") from None
+    start = 1 if rest[:1] == ["env"] and len(rest) > 1 and _ASSIGNMENT.match(rest[1]) else 0
+    end = next((i for i in range(start, len(rest)) if not _ASSIGNMENT.match(rest[i])), len(rest))
+    assignments, rest = tuple(rest[start:end]), rest[end:]
+    if rest and (
+        os.path.basename(rest[0]) == "nsys" or ("nsys" in os.path.basename(rest[0]) and "profile" in rest[1:2])
+    ):
+        if rest[1:2] != ["profile"]:
+            raise UsageError("only `nsys profile` can be diagnosed", "Try: nsysdoc diagnose -- nsys profile APP...")
+        return assignments, rest[0], rest[2:]
+    for index in range(1, len(rest) - 1):
+        if os.path.basename(rest[index]) == "nsys" and rest[index + 1] == "profile":
+            raise UsageError(
+                f"`{rest[0]}` stands between nsysdoc and nsys",
+                f"Put nsysdoc where nsys is: {rest[0]} ... nsysdoc diagnose -- nsys profile ...",
+            )
+    return assignments, None, rest
+
+
+def parse(
+    words: Sequence[str], known: Collection[str] = (), is_program: Callable[[str], bool] = lambda word: False
+) -> tuple[tuple[Flag, ...], tuple[str, ...]]:
+    """Split the words after `nsys profile` into flags and the app."""
+    names = _WELL_KNOWN.union(known)
+    flags: list[Flag] = []
+    rest = list(words)
+    while rest:
+        if rest[0] == "--" and not (len(rest) > 1 and rest[1].partition("=")[0] in names and "=" in rest[1]):
+            del rest[0]
+            break
+        flag = _next_flag(rest, names, is_program)
+        if flag is None:
+            break
+        flags.append(flag)
+        del rest[: len(flag.words)]
+    return tuple(flags), tuple(rest)
+
+
+def _next_flag(words: list[str], names: set[str], is_program: Callable[[str], bool]) -> Flag | None:
+    taken = 1
+    typed = words[0]
+    # Web pages join words with no-break spaces, and part a dash from its letter.
+    word, _, joined = typed.strip("\u00a0\u200b").partition("\u00a0")
+    if not word or word[0] not in "-" + _DASHES:
+        return None
+    if not word.strip("-" + _DASHES):
+        if len(words) == 1:
+            return None
+        word, taken = word + words[1], 2
+    body = word.lstrip("-" + _DASHES)
+    stem, equals, value = body.partition("=")
+    stem = re.sub(f"[{_DASHES}]", "-", stem)
+    if not stem:
+        return None
+    if word.startswith("--") or stem in names or (word[0] in _DASHES and len(stem) > 1):
+        matches = [name for name in names if name.startswith(stem)]
+        name = matches[0] if stem not in names and len(matches) == 1 else stem
+        proper, has_value = f"--{stem}", bool(equals)
+    else:
+        name, value = SHORT.get(stem[0], stem[0]), body[1:].removeprefix("=")
+        proper, has_value = f"-{stem[0]}{value[:1]}", bool(value)
+    mangled = not typed.startswith(proper) or word != typed
+    if joined and not has_value:
+        value = joined
+    elif not has_value and taken < len(words) and name != "help":
+        following = words[taken]
+        bare = (
+            name not in names and following not in ("true", "false") and (following[:1] == "-" or is_program(following))
+        )
+        if not bare:
+            value, taken = following, taken + 1
+    while name == "trace" and value.endswith(",") and taken < len(words) - 1:
+        value, taken, mangled = value + words[taken], taken + 1, True
+    if value.strip(_CURLY) != value:
+        value, mangled = value.strip(_CURLY), True
+    return Flag(name, value, tuple(words[:taken]), mangled)
+
+
+def seconds_of(command: Command, name: str) -> float:
+    try:
+        return max(float(command.value(name, "0")), 0.0)
+    except ValueError:
+        return 0.0
+
+
+def has_capture_range(command: Command) -> bool:
+    return command.value("capture-range", "none") != "none"
+
+
+def ends_app(command: Command, exit_code: int) -> bool:
+    """Whether this exit code is only nsys ending the app after its collection window, as it was told to."""
+    kill = command.value("kill", "sigterm")
+    number = int(kill) if kill.isdecimal() and len(kill) < 3 else {"sigterm": 15, "sigkill": 9}.get(kill)
+    windowed = seconds_of(command, "duration") > 0 or has_capture_range(command)
+    return windowed and number is not None and exit_code == 128 + number

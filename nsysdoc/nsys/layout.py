@@ -1,0 +1,91 @@
+"""nsys's processes, threads and files.
+
+CLI ─┬─ sh -c "df -k -P $TMPDIR"
+     ├─ agent launcher ─ intermediate ─ agent (setsid, orphaned) ─ QdstrmImporter
+     └─ nsys-launcher ─┬─ app (setsid) and, since the launcher is a subreaper, the app's orphans
+                       └─ nsys-tee
+"""
+
+import os
+import re
+from collections.abc import Mapping, Sequence
+
+from nsysdoc.model.process import Role, Sample
+from nsysdoc.model.terms import Phase
+
+STATE_FOLDER = "nvidia/nsight_systems"  # under TMPDIR
+LOCK_NAME = "NSys-SessionManager.lock"
+NVML = "libnvidia-ml.so.1"
+REPORT_START, REPORT_END = b"NVIDIA Tegra Profiler Report", b"[END]"
+_C_RUNTIME = re.compile(r"(ld-linux.*|ld-[\d.]+|lib(c|m|dl|rt|util|pthread|gcc_s)(-[\d.]+)?)\.so")
+
+
+def tmpdir_of(environment: Mapping[str, str]) -> str:
+    return next((environment[name] for name in ("TMPDIR", "TMP", "TEMP", "TEMPDIR") if environment.get(name)), "/tmp")
+
+
+def state_file_of(lock_path: str) -> str:
+    return lock_path.replace(LOCK_NAME, LOCK_NAME.removesuffix(".lock"))
+
+
+def is_injected(thread_name: str) -> bool:
+    """Whether nsys started this thread inside the app."""
+    return bool(re.match(r"\[NSys|\*\d|CUPTI", thread_name))
+
+
+def is_foreign(library: str, nsys_folder: str) -> bool:
+    return not (_C_RUNTIME.match(os.path.basename(library)) or (nsys_folder and library.startswith(nsys_folder + "/")))
+
+
+def role_of(name: str, argv: Sequence[str], parent: Role | None, *, is_nsys: bool) -> Role | None:
+    """A process's role, or None for an orphan that nothing identifies."""
+    if parent is Role.APP:
+        return Role.APP
+    if parent is Role.LAUNCHER:
+        return Role.TEE if name == "nsys-tee" else Role.APP
+    if "--start-agent" in argv or (parent is Role.CLI and name == "nsys" and not argv):
+        return Role.AGENT_LAUNCHER if parent is Role.CLI else Role.AGENT
+    if name == "nsys-launcher":
+        return Role.LAUNCHER
+    if name == "nsys-tee":
+        return Role.TEE
+    if name == "QdstrmImporter":
+        return Role.IMPORTER
+    if is_nsys and parent in (None, Role.HELPER) and "profile" in argv[1:2]:
+        return Role.CLI
+    return None if parent is None else Role.HELPER
+
+
+def session_of(sample: Sample) -> str:
+    """The name that `nsys stop --session` wants."""
+    for agent in sample.having(Role.AGENT):
+        if "--session-name" in agent.argv[:-1]:
+            return agent.argv[agent.argv.index("--session-name") + 1]
+    return next((f"profile-{cli.pid}" for cli in sample.having(Role.CLI)), "")
+
+
+def primary_ended(sample: Sample, app_pid: int | None) -> bool:
+    """Whether the app's own first process is over, whatever became of its threads and children."""
+    apps = sample.having(Role.APP)
+    if app_pid is not None:
+        return not any(app.pid == app_pid and app.state != "Z" for app in apps)
+    launchers = {launcher.pid for launcher in sample.having(Role.LAUNCHER)}
+    tee = min((tee.pid for tee in sample.having(Role.TEE)), default=None)
+    # The launcher forks the app, then the tee. Any later child of it is an adopted orphan.
+    return not any(app.ppid in launchers and app.state != "Z" and (tee is None or app.pid < tee) for app in apps)
+
+
+def phase_without_log(sample: Sample) -> Phase:
+    """The phase as far as the processes alone show it."""
+    if sample.having(Role.IMPORTER):
+        return Phase.REPORT
+    if sample.having(Role.LAUNCHER):
+        apps = sample.living(Role.APP)
+        if not apps:
+            return Phase.APP_LAUNCH if sample.living(Role.LAUNCHER) else Phase.REPORT
+        if all(app.name == "nsys-launcher" for app in apps):
+            return Phase.APP_LAUNCH
+        return Phase.APP_EXIT if primary_ended(sample, None) else Phase.APP_RUN
+    if sample.having(Role.AGENT_LAUNCHER):
+        return Phase.AGENT_START
+    return Phase.AGENT_CONNECT if sample.having(Role.AGENT) else Phase.PREFLIGHT
