@@ -1,0 +1,1 @@
+"""All process and machine I/O."""

@@ -1,0 +1,181 @@
+"""The facts about a machine that NVIDIA's support asks for, and that rules need."""
+
+import fcntl
+import glob
+import os
+import re
+import resource
+import shutil
+import socket
+import struct
+import time
+from collections.abc import Mapping
+from concurrent.futures import Future, ThreadPoolExecutor, wait
+from typing import Any
+
+from msgspec.structs import replace
+
+from nsysdoc.host import folders, installs, proc
+from nsysdoc.host.inherited import inherited
+from nsysdoc.host.keeper import ask
+from nsysdoc.host.stdin import stdin_kind
+from nsysdoc.model.record import Host, Install
+from nsysdoc.nsys import layout
+from nsysdoc.nsys.launchers import rank_of
+from nsysdoc.nsys.line import entries
+
+_CAPABILITIES = {"SYS_PTRACE": 19, "SYS_ADMIN": 21, "SYS_RESOURCE": 24, "PERFMON": 38}
+_LIMITS = ("nofile", "nproc", "as", "data", "fsize", "stack", "memlock", "cpu")
+_LIBRARY_FOLDERS = ("/usr/lib/*-linux-gnu", "/usr/lib64", "/usr/lib/wsl/lib", "/usr/local/nvidia/lib64")
+PROBE_SECONDS = 8.0
+
+
+def quick_facts(nsys: str, environment: Mapping[str, str], pid: int | None = None) -> Host:
+    """All that can be had without starting a process. With `pid`, limits and rights are that process's."""
+    status = proc.status(f"/proc/{pid or 'self'}")
+    capabilities = int(status.get("CapEff", "0"), 16)
+    tmpdir = folders.look_at(layout.tmpdir_of(environment))
+    state = os.path.join(tmpdir.path, layout.STATE_FOLDER)
+    release = re.search(r'^PRETTY_NAME="?([^"\n]*)', proc.read("/etc/os-release"), re.MULTILINE)
+    driver = re.search(r"\s(\d{3}\.[\d.]+)\s", proc.read("/proc/driver/nvidia/version"))
+    return Host(
+        nsys=Install(nsys),
+        driver=driver[1] if driver else "",
+        nsys_cuda=installs.newest_cupti(nsys),
+        nvml=_find_library(layout.NVML, environment),
+        name=os.uname().nodename,
+        system=release[1] if release else "",
+        kernel=os.uname().release,
+        machine=os.uname().machine,
+        container=_containers(environment),
+        uid=int(status.get("Uid", "0").split()[0]),
+        capabilities=tuple(name for name, bit in _CAPABILITIES.items() if capabilities >> bit & 1),
+        seccomp=_number(status.get("Seccomp", "")),
+        perf_paranoid=_number(proc.read("/proc/sys/kernel/perf_event_paranoid")),
+        limits={name: _limit(name, pid) for name in _LIMITS},
+        memory_limit=_number(proc.read("/sys/fs/cgroup/memory.max"))
+        or _number(proc.read("/sys/fs/cgroup/memory/memory.limit_in_bytes")),
+        ignored_signals=() if pid else inherited().ignored,
+        blocked_signals=() if pid else inherited().blocked,
+        system_preloads=tuple(re.sub(r"#.*", "", proc.read("/etc/ld.so.preload")).replace(":", " ").split()),
+        environment=dict(environment),
+        tmpdir=tmpdir,
+        tmp=folders.look_at("/tmp"),
+        shm=folders.look_at("/dev/shm"),
+        state_folder=folders.look_at(folders.nearest(state)) if tmpdir.exists else tmpdir,
+        state_files=folders.bounded(lambda: _state_files(state), 2.0, {}) if tmpdir.exists else {},
+        spare_folder=folders.spare_folder(environment),
+        stdin="" if pid else stdin_kind(),
+        rank=rank_of(environment),
+    )
+
+
+class SlowFacts:
+    """The facts that take a process each, gathered in the background. Any of those may hang."""
+
+    def __init__(self, nsys: str, environment: Mapping[str, str]) -> None:
+        self._nsys, self._environment = nsys, environment
+        self._started = time.monotonic()
+        self._given_up, self._give_up = os.pipe()
+        self._pool = ThreadPoolExecutor(3)
+        self._probes: dict[str, Future[dict[str, Any]]] = {
+            "nsys --version": self._pool.submit(self._installs),
+            "nsys status -e": self._pool.submit(self._status),
+            "nvidia-smi": self._pool.submit(self._gpus),
+        }
+
+    def __enter__(self) -> "SlowFacts":
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        os.close(self._give_up)
+        self._pool.shutdown()
+        os.close(self._given_up)
+
+    def added_to(self, host: Host, until: float = 0.0) -> Host:
+        """With what has come in by `until` seconds after the start."""
+        wait(self._probes.values(), max(self._started + until - time.monotonic(), 0))
+        wait([self._probes["nsys --version"]], 1.0)  # rules need this one
+        answered = {
+            name: probe.result() for name, probe in self._probes.items() if probe.done() and not probe.exception()
+        }
+        facts = {key: value for found in answered.values() for key, value in found.items()}
+        return replace(host, **facts, unanswered=tuple(name for name in self._probes if not answered.get(name)))
+
+    def _installs(self) -> dict[str, Any]:
+        own = installs.examine(self._nsys, self._environment)
+        others = []
+        if own.importer_error or not own.importer:
+            paths = map(os.path.realpath, installs.all_installs(self._environment))
+            others = [installs.examine(path, self._environment) for path in paths if path != self._nsys][:4]
+        return {"nsys": own, "other_installs": tuple(others)}
+
+    def _status(self) -> dict[str, Any]:
+        said = ask([self._nsys, "status", "-e"], self._environment, PROBE_SECONDS, wake=self._given_up)
+        return {} if said.exit_code is None else {"status": said.text.strip()[:4000]}
+
+    def _gpus(self) -> dict[str, Any]:
+        program = shutil.which("nvidia-smi", path=self._environment.get("PATH", os.defpath))
+        if program is None:
+            return {"gpus": ()}
+        said = ask([program, "-q", "-d", "COMPUTE"], self._environment, PROBE_SECONDS, wake=self._given_up)
+        if said.exit_code is None:
+            return {}
+        found = {
+            key: match[1]
+            for key, label in (("driver", "Driver"), ("driver_cuda", "CUDA"))
+            if (match := re.search(rf"^{label} Version\s*: ([\d.]+)", said.text, re.MULTILINE))
+        }
+        listed = ask([program, "-L"], self._environment, PROBE_SECONDS, wake=self._given_up).text
+        return {**found, "gpus": tuple(re.findall(r"^GPU \d+: (.*?) \(UUID", listed, re.MULTILINE))}
+
+
+def loopback_problem() -> str:
+    """Why a TCP connection to 127.0.0.1 fails, tried against a listener of our own. Empty if it works."""
+    get_flags, up = 0x8913, 1
+    try:
+        with socket.socket() as server:
+            if not struct.unpack("16xH22x", fcntl.ioctl(server, get_flags, struct.pack("16s24x", b"lo")))[0] & up:
+                return "the loopback interface lo is down"
+            server.bind(("127.0.0.1", 0))
+            server.listen()
+            socket.create_connection(server.getsockname(), timeout=0.5).close()
+    except OSError as error:
+        return f"a test connection over loopback failed: {error.strerror or error}"
+    return ""
+
+
+def _number(text: str) -> int | None:
+    return int(text) if re.fullmatch(r"-?\d{1,18}", text.strip()) else None
+
+
+def _limit(name: str, pid: int | None) -> tuple[int, int]:
+    which = getattr(resource, f"RLIMIT_{name.upper()}")
+    try:
+        return resource.prlimit(pid or 0, which)
+    except OSError:
+        return resource.getrlimit(which)
+
+
+def _state_files(folder: str) -> dict[str, int]:
+    paths = glob.glob(os.path.join(glob.escape(folder), "NSys-SessionManager*"))
+    return {path: os.path.getsize(path) for path in sorted(paths)[:64]}
+
+
+def _find_library(soname: str, environment: Mapping[str, str]) -> str:
+    places = [*map(glob.escape, entries(environment, "LD_LIBRARY_PATH")), *_LIBRARY_FOLDERS]
+    return folders.bounded(lambda: next((p for place in places for p in glob.glob(f"{place}/{soname}")), ""), 2.0, "")
+
+
+def _containers(environment: Mapping[str, str]) -> tuple[str, ...]:
+    groups, version = proc.read("/proc/1/cgroup"), proc.read("/proc/version")
+    signs = {
+        "Kubernetes": "KUBERNETES_SERVICE_HOST" in environment or "kubepods" in groups,
+        "Docker": os.path.exists("/.dockerenv") or "docker" in groups,
+        "Podman": os.path.exists("/run/.containerenv"),
+        "Apptainer": os.path.isdir("/.singularity.d"),
+        "Enroot": "ENROOT_PID" in environment,
+        "WSL2": "microsoft-standard" in version,
+        "gVisor": "Sun Jan 10 15:06:54 PST 2016" in version or "gvisor" in version.lower(),
+    }
+    return tuple(name for name, seen in signs.items() if seen)

@@ -1,0 +1,109 @@
+"""Looking at folders, any of which may be on a mount that never answers, and making our own."""
+
+import contextlib
+import os
+import shutil
+import tempfile
+import threading
+from collections.abc import Callable, Iterator, Mapping
+from pathlib import Path
+from typing import TypeVar
+
+from nsysdoc.errors import HostError
+from nsysdoc.model.command import Command
+from nsysdoc.model.record import Folder, Output, OutputState
+
+T = TypeVar("T")
+ROOMY = 256 << 20
+CRAMPED = 1 << 20
+NO_ANSWER = "it does not answer"
+
+
+def bounded(work: Callable[[], T], seconds: float, otherwise: T) -> T:
+    """A call stuck in the kernel cannot be interrupted, only left behind."""
+    results: list[T] = []
+
+    def attempt() -> None:
+        with contextlib.suppress(OSError):
+            results.append(work())
+
+    thread = threading.Thread(target=attempt, daemon=True)
+    thread.start()
+    thread.join(seconds)
+    return results[0] if results else otherwise
+
+
+def look_at(path: str) -> Folder:
+    return bounded(lambda: _look_at(path), 2.0, Folder(path, problem=NO_ANSWER))
+
+
+def _look_at(path: str) -> Folder:
+    try:
+        owner, space = os.stat(path).st_uid, os.statvfs(path)
+    except OSError as error:
+        return Folder(path, problem=str(error.strerror))
+    if not os.path.isdir(path):
+        return Folder(path, problem="Not a directory")
+    free = space.f_bavail * space.f_frsize if space.f_blocks else None
+    try:
+        tempfile.TemporaryFile(dir=path).close()  # only trying tells, under ACLs, capabilities and quotas
+    except OSError as error:
+        return Folder(path, True, False, free, owner, str(error.strerror))
+    return Folder(path, True, True, free, owner)
+
+
+def nearest(path: str) -> str:
+    """The longest part of a path that exists."""
+
+    def search() -> str:
+        return str(next(part for part in (Path(path), *Path(path).parents) if os.path.lexists(part)))
+
+    return bounded(search, 2.0, path)
+
+
+def spare_folder(environment: Mapping[str, str]) -> str:
+    """Somewhere to write, with room if possible. Empty if there is nowhere."""
+    usable = []
+    for path in ("/tmp", "/var/tmp", environment.get("TMPDIR"), "/dev/shm", working_folder(), environment.get("HOME")):
+        if path and (folder := look_at(os.path.abspath(path))).writable:
+            if folder.free is None or folder.free >= ROOMY:
+                return folder.path
+            usable.append(folder)
+    return max(usable, key=lambda folder: folder.free or 0).path if usable else ""
+
+
+def working_folder() -> str:
+    try:
+        return os.getcwd()
+    except OSError:
+        raise HostError("the current folder no longer exists", "Change to one that does.") from None
+
+
+@contextlib.contextmanager
+def scratch(parent: str) -> Iterator[Path]:
+    """A private folder that is gone afterwards. It holds unmasked logs."""
+    if not parent:
+        raise HostError("no folder is writable: tried /tmp, /var/tmp, TMPDIR, /dev/shm, . and HOME", "Set TMPDIR.")
+    try:
+        folder = tempfile.mkdtemp(prefix="nsysdoc-", dir=parent)
+    except OSError as error:
+        raise HostError(f"cannot make a folder in {parent}: {error.strerror}", "Free some space.") from None
+    try:
+        yield Path(folder)
+    finally:
+        shutil.rmtree(folder, ignore_errors=True)
+
+
+def output_of(command: Command, environment: Mapping[str, str]) -> Output:
+    """Where the report would go, and whether it could. Patterns that only nsys can fill in are left as they are."""
+    path = command.value("output", "report%n").replace("%h", os.uname().nodename)
+    for name, value in environment.items():
+        path = path.replace(f"%q{{{name}}}", value)
+    path = os.path.join(working_folder(), path.removesuffix(".qdrep").removesuffix(".nsys-rep") + ".nsys-rep")
+    parent = os.path.dirname(path)
+    folder = look_at(nearest(parent))
+    if not folder.writable or (folder.free is not None and folder.free < CRAMPED // 16):
+        return Output(path, OutputState.UNWRITABLE)
+    if folder.path != str(Path(parent)):
+        return Output(path, OutputState.NO_FOLDER)
+    return Output(path, OutputState.EXISTS if os.path.exists(path) else OutputState.FREE)

@@ -1,0 +1,76 @@
+"""The state that nsysdoc was started with, which nsys must get unchanged, and the signals sent to nsysdoc."""
+
+import contextlib
+import os
+import signal
+from collections.abc import Iterable, Iterator
+from functools import cache
+from typing import NamedTuple
+
+from nsysdoc.host import proc
+from nsysdoc.model.process import has_signal
+
+
+class Inherited(NamedTuple):
+    environment: dict[str, str]
+    ignored: tuple[int, ...]
+    blocked: tuple[int, ...]
+    descriptors: tuple[int, ...]  # beyond 0, 1 and 2
+
+
+@cache
+def inherited() -> Inherited:
+    """The first call must come before any signal handler is set."""
+    # os.environ will not do: Python adds LC_CTYPE to it, and a single-file launcher its own variables.
+    environment = proc.environment(os.getpid()) or dict(os.environ)
+    # Python ignores these two whatever it was given.
+    numbers = sorted(set(range(1, 32)) - {signal.SIGPIPE, signal.SIGXFSZ})
+    mask = proc.signals(proc.status(f"/proc/{os.getpid()}")).ignored
+    ignored = tuple(n for n in numbers if has_signal(mask, n) or signal.getsignal(n) is signal.SIG_IGN)
+    blocked = tuple(sorted(map(int, signal.pthread_sigmask(signal.SIG_BLOCK, []))))
+    if signal.SIGCHLD in ignored:  # or every child would seem to exit with 0
+        signal.signal(signal.SIGCHLD, signal.SIG_DFL)
+    return Inherited(environment, ignored, blocked, tuple(_inheritable()))
+
+
+def _inheritable() -> Iterator[int]:
+    for name in proc.listdir("/proc/self/fd"):
+        with contextlib.suppress(OSError):
+            if int(name) > 2 and os.get_inheritable(int(name)):
+                yield int(name)
+
+
+class Interrupts:
+    """Notes signals instead of raising, so that no cleanup is ever cut in half. `fd` is readable while any is noted."""
+
+    def __init__(self, numbers: Iterable[int] = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)) -> None:
+        self.noted: list[int] = []
+        self._numbers = [n for n in numbers if n != signal.SIGHUP or n not in inherited().ignored]
+
+    def __enter__(self) -> "Interrupts":
+        inherited()
+        self.fd, self._wake = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)
+        self._old = {number: signal.signal(number, self._note) for number in self._numbers}
+        signal.pthread_sigmask(signal.SIG_UNBLOCK, self._numbers)
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        for number, handler in self._old.items():
+            signal.signal(number, handler)
+        os.close(self.fd)
+        os.close(self._wake)
+
+    @property
+    def name(self) -> str:
+        return signal.Signals(self.noted[0]).name if self.noted else ""
+
+    def take(self) -> list[int]:
+        with contextlib.suppress(BlockingIOError):
+            os.read(self.fd, 4096)
+        taken, self.noted = self.noted, []
+        return taken
+
+    def _note(self, number: int, _frame: object) -> None:
+        self.noted.append(number)
+        with contextlib.suppress(BlockingIOError):
+            os.write(self._wake, b"!")

@@ -1,0 +1,159 @@
+"""Starting a command under a keeper (see keeper_main), and ending all that came of it."""
+
+import contextlib
+import marshal
+import os
+import select
+import socket
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, NamedTuple
+
+from nsysdoc.errors import HostError
+from nsysdoc.host.inherited import inherited
+
+if TYPE_CHECKING:
+    from nsysdoc.host.terminal import Terminal
+
+_PROGRAM = str(Path(__file__).with_name("keeper_main.py"))
+
+
+class Keeper:
+    """One running command. Leaving the `with` block kills whatever is left of it."""
+
+    def __init__(
+        self,
+        argv: Sequence[str],
+        env: Mapping[str, str],
+        streams: Mapping[int, int],
+        *,
+        terminal: "Terminal | None" = None,
+        transparent: bool = False,
+        default_signals: bool = False,
+    ) -> None:
+        """`streams` maps 0, 1 and 2 to our descriptors. One left out is the terminal, or else our own.
+
+        A transparent command inherits all our descriptors, as launchers expect.
+        """
+        self.exit_code: int | None = None
+        self.child = 0
+        self._terminal = terminal
+        self._process: subprocess.Popen[bytes] | None = None
+        self._heard = b""
+        self._channel, theirs = socket.socketpair()
+        passed = [theirs.fileno(), *set(streams.values())]
+        keeper = [sys.executable, "-I", "-S", _PROGRAM, str(theirs.fileno())]
+        own_env = {name: value for name, value in os.environ.items() if name not in ("LD_PRELOAD", "LD_AUDIT")}
+        spec = {
+            "argv": [os.fsencode(word) for word in argv],
+            "env": {os.fsencode(name): os.fsencode(value) for name, value in env.items()},
+            "streams": dict(streams),
+            "new_session": terminal is None,
+            "ignored": [] if default_signals else list(inherited().ignored),
+            "blocked": [] if default_signals else list(inherited().blocked),
+        }
+        try:
+            with theirs:
+                if terminal:
+                    self.pid = terminal.spawn(keeper, own_env, passed)
+                else:
+                    passed += inherited().descriptors if transparent else ()
+                    self._process = subprocess.Popen(keeper, env=own_env, pass_fds=passed, start_new_session=True)
+                    self.pid = self._process.pid
+            self._channel.sendall(marshal.dumps(spec))
+        except OSError as error:
+            raise HostError(f"cannot start a process: {error.strerror}", "Check `ulimit -a`.") from None
+        deadline = time.monotonic() + 30
+        while not self.child and time.monotonic() < deadline and self._listen(1.0):
+            pass
+        if not self.child:
+            self.close()
+            raise HostError(f"a helper process did not start under {sys.executable}", "Check `ulimit -a`.")
+
+    def __enter__(self) -> "Keeper":
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def wait(self, seconds: float, *, wake: int | None = None) -> int | None:
+        """The exit code, negative for a signal, or None if it still runs. Returns early once `wake` is readable."""
+        if self.exit_code is None and not self._listen(seconds, wake) and self.exit_code is None:
+            self.exit_code = -9  # someone killed the keeper
+        return self.exit_code
+
+    def signal(self, number: int) -> None:
+        with contextlib.suppress(OSError):
+            self._channel.sendall(bytes([number]))
+
+    def release(self) -> None:
+        """Let the keeper go, and whatever still runs live on."""
+        self.signal(0)
+        self.close()
+
+    def close(self) -> None:
+        self._channel.close()
+        if self._process:
+            with contextlib.suppress(subprocess.TimeoutExpired):
+                self._process.wait(5)
+        if self._terminal:
+            self._terminal.close()
+
+    def _listen(self, seconds: float, wake: int | None = None) -> bool:
+        """Take what the keeper has to say. False once it is gone."""
+        poller = select.poll()
+        for source in (self._channel.fileno(), *([wake] if wake is not None else [])):
+            poller.register(source, select.POLLIN)
+        if self._channel.fileno() not in dict(poller.poll(max(seconds, 0) * 1000)):
+            return True
+        try:
+            said = self._channel.recv(256)
+        except OSError:
+            return False
+        *lines, self._heard = (self._heard + said).split(b"\n")
+        for word, number in map(bytes.split, lines):
+            if word == b"started":
+                self.child = int(number)
+            else:
+                self.exit_code = int(number)
+        return bool(said)
+
+
+class Said(NamedTuple):
+    exit_code: int | None  # None: no answer in time
+    text: str
+
+
+class Probe:
+    """A short command whose output is wanted. It may hang, so every wait for it has a bound."""
+
+    def __init__(self, argv: Sequence[str], env: Mapping[str, str]) -> None:
+        self._said: Said | None = None
+        # A file, not a pipe: an orphan could hold a pipe open for ever.
+        try:
+            self._output = os.memfd_create("nsysdoc-probe")
+        except (AttributeError, OSError):
+            with tempfile.TemporaryFile() as file:
+                self._output = os.dup(file.fileno())
+        with open(os.devnull, "rb") as nothing:
+            streams = {0: nothing.fileno(), 1: self._output, 2: self._output}
+            self._keeper = Keeper(argv, env, streams, default_signals=True)
+
+    def done(self) -> bool:
+        return self._keeper.wait(0) is not None
+
+    def finish(self, seconds: float, *, wake: int | None = None) -> Said:
+        """Wait, then end whatever is left. Further calls give the same answer."""
+        if self._said is None:
+            with self._keeper, open(self._output, "rb") as output:
+                code = self._keeper.wait(seconds, wake=wake)
+                self._said = Said(code, os.pread(output.fileno(), 1 << 20, 0).decode(errors="replace"))
+        return self._said
+
+
+def ask(argv: Sequence[str], env: Mapping[str, str], seconds: float, *, wake: int | None = None) -> Said:
+    return Probe(argv, env).finish(seconds, wake=wake)

@@ -1,0 +1,118 @@
+"""The keeper: a tiny process that starts one command and answers for all its descendants.
+
+It is a child subreaper, so even nsys's detached agent stays its descendant, and nothing else ever is one.
+When its socket closes it kills them all, which also holds if nsysdoc itself is killed. It runs as
+`python -I -S`, so it may import only the standard library.
+"""
+
+import contextlib
+import marshal
+import os
+import select
+import signal
+import sys
+import time
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from typing import Any
+
+_PR_SET_CHILD_SUBREAPER = 36
+_CATCHABLE = set(signal.valid_signals()) - {signal.SIGKILL, signal.SIGSTOP}
+_PATIENCE = 3.0  # a process stuck inside a driver cannot be killed
+
+
+def _start(spec: "dict[str, Any]") -> None:
+    """In the forked child: take on the user's own state, and become the command."""
+    if spec["new_session"]:
+        os.setsid()
+    for target, source in spec["streams"].items():
+        os.dup2(source, target)
+    for source in set(spec["streams"].values()):
+        os.close(source)
+    signal.set_wakeup_fd(-1)
+    for number in _CATCHABLE:
+        signal.signal(number, signal.SIG_IGN if number in spec["ignored"] else signal.SIG_DFL)
+    signal.pthread_sigmask(signal.SIG_SETMASK, spec["blocked"])
+    try:
+        os.execvpe(spec["argv"][0], spec["argv"], spec["env"])
+    except OSError as error:
+        os.write(2, spec["argv"][0] + f": {error.strerror}\n".encode())
+        os._exit(127 if isinstance(error, FileNotFoundError) else 126)
+
+
+def _children() -> "list[int]":
+    found = []
+    for name in filter(str.isdigit, os.listdir("/proc")):
+        with contextlib.suppress(OSError, IndexError), open(f"/proc/{name}/stat", "rb") as stat:
+            if int(stat.read().rpartition(b") ")[2].split()[1]) == os.getpid():
+                found.append(int(name))
+    return found
+
+
+def _end_all() -> None:
+    # Only unreaped children are signalled, so no pid can have been reused. As each dies, its own become ours.
+    deadline = time.monotonic() + _PATIENCE
+    with contextlib.suppress(ChildProcessError):
+        while time.monotonic() < deadline:
+            while os.waitpid(-1, os.WNOHANG)[0]:
+                pass
+            for pid in _children():
+                with contextlib.suppress(OSError):
+                    os.kill(pid, signal.SIGKILL)
+            time.sleep(0.002)
+
+
+def _tell(channel: int, text: str) -> None:
+    with contextlib.suppress(OSError):
+        os.write(channel, text.encode() + b"\n")
+
+
+def _keep(channel: int) -> None:
+    for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGQUIT, signal.SIGUSR1, signal.SIGUSR2):
+        signal.signal(number, signal.SIG_IGN)
+    os.set_inheritable(channel, False)
+    with open(channel, "rb", buffering=0, closefd=False) as stream:
+        spec = marshal.load(stream)
+    with contextlib.suppress(ImportError):  # some builds of Python lack it; then orphans are lost to us
+        import ctypes
+
+        ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
+    woken, wake = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)
+    signal.set_wakeup_fd(wake, warn_on_full_buffer=False)
+    signal.signal(signal.SIGCHLD, lambda *_: None)
+    signal.pthread_sigmask(signal.SIG_UNBLOCK, [signal.SIGCHLD])
+    child = os.fork()
+    if not child:
+        _start(spec)
+    for source in set(spec["streams"].values()):
+        os.close(source)
+    _tell(channel, f"started {child}")
+    poller = select.poll()
+    poller.register(channel, select.POLLIN)
+    poller.register(woken, select.POLLIN)
+    while True:
+        ready = dict(poller.poll())
+        with contextlib.suppress(BlockingIOError):
+            os.read(woken, 4096)
+        with contextlib.suppress(ChildProcessError):
+            while (ended := os.waitpid(-1, os.WNOHANG))[0]:
+                if ended[0] == child:
+                    child = 0
+                    _tell(channel, f"exited {os.waitstatus_to_exitcode(ended[1])}")
+        if channel in ready:
+            order = b""
+            with contextlib.suppress(OSError):
+                order = os.read(channel, 1)
+            if not order:  # otherwise one byte: a signal to pass on, or 0 to let everything live
+                return _end_all()
+            if not order[0]:
+                return None
+            if child:
+                os.kill(child, order[0])
+
+
+if __name__ == "__main__":
+    with contextlib.suppress(EOFError):  # nsysdoc ended before it said what to run
+        _keep(int(sys.argv[1]))
+    os._exit(0)

@@ -1,0 +1,78 @@
+"""The files that a run of nsys leaves behind, above all when it is killed. Only its own are ever touched."""
+
+import contextlib
+import fcntl
+import glob
+import os
+import re
+import shutil
+import time
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+
+from nsysdoc.host import proc
+from nsysdoc.model.process import Role, Sample
+from nsysdoc.model.trial import LogFacts
+from nsysdoc.nsys import layout
+
+_OWN_FILE = re.compile(r"/.*/(nsys-report-\w+\.(qdstrm|nsys-rep)|injection_config_\w+|\w{4}(-\w{4}){3})$")
+_SESSION_FOLDER = re.compile(r"/.*/quadd_session_\d+")
+
+
+class Leftovers:
+    """Learns them from the run's own processes and log, since other runs may share the folders."""
+
+    def __init__(self, environment: Mapping[str, str]) -> None:
+        self._state = glob.escape(os.path.join(layout.tmpdir_of(environment), layout.STATE_FOLDER))
+        self._inherited = set(environment.values())
+        self._paths: set[str] = set()
+        self._seen: set[int] = set()
+
+    def learn(self, sample: Sample, *, again: bool = False) -> None:
+        for process in sample.having(Role.AGENT, Role.LAUNCHER, Role.TEE):
+            if again or process.pid not in self._seen:
+                self._seen.add(process.pid)
+                self._take(*process.argv, *proc.open_files(process.pid).values())
+
+    def remove(self, log: LogFacts, logs: Path, *, keep_reports: bool = False) -> None:
+        """Call it once the run's processes are gone."""
+        self._take(*log.streams, *log.reports)
+        for launcher_log in logs.glob("*.log"):
+            with contextlib.suppress(OSError), launcher_log.open(errors="replace") as file:
+                if "|quadd_process_launcher_executable|" in file.readline(200):
+                    self._take(*re.findall(r"set environment: \w+=(.*injection_config_\w+)", file.read(1 << 22)))
+        namespace = re.sub(r"\D", "", proc.link("/proc/self/ns/pid"))
+        patterns = [f"{self._state}/quadd_session_{log.session}"] if log.session else []
+        for pid in {*self._seen, log.app_pid} - {None}:
+            patterns += [f"/dev/shm/sem.NSys-*[-_]{pid}-{namespace}-*", f"{self._state}/NSys-*[-_]{pid}-{namespace}-*"]
+        for path in self._paths.union(*map(glob.glob, patterns)):
+            if os.path.isdir(path):
+                shutil.rmtree(path, ignore_errors=True)
+            elif not (keep_reports and path.endswith((".qdstrm", ".nsys-rep"))):
+                with contextlib.suppress(OSError):
+                    os.unlink(path)
+
+    @contextlib.contextmanager
+    def state_at_rest(self) -> Iterator[None]:
+        """Hold nsys's lock, if it can be had: killing nsys while it makes its state file would damage that for good."""
+        with contextlib.ExitStack() as held:
+            deadline = time.monotonic() + 0.15
+            for path in glob.glob(f"{self._state}/{layout.LOCK_NAME}*"):
+                with contextlib.suppress(OSError):
+                    file = held.enter_context(open(path, "rb"))
+                    while not _lock(file.fileno()) and time.monotonic() < deadline:
+                        time.sleep(0.01)
+            yield
+
+    def _take(self, *texts: str) -> None:
+        for text in set(texts) - self._inherited:
+            if found := _OWN_FILE.match(text) or _SESSION_FOLDER.match(text):
+                self._paths.add(found[0])
+
+
+def _lock(descriptor: int) -> bool:
+    try:
+        fcntl.lockf(descriptor, fcntl.LOCK_SH | fcntl.LOCK_NB)
+    except OSError:
+        return False
+    return True

@@ -1,0 +1,141 @@
+"""What psutil does not read from /proc, or not cheaply enough to sample. A process may vanish at any time,
+and a sandbox may hide any file, so every reader returns something empty rather than raising."""
+
+import ipaddress
+import os
+import sys
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from nsysdoc.model.process import Signals
+
+_TICK = os.sysconf("SC_CLK_TCK")
+
+
+def read(path: str) -> str:
+    try:
+        descriptor = os.open(path, os.O_RDONLY)
+    except OSError:
+        return ""
+    try:
+        return os.fsdecode(b"".join(iter(lambda: os.read(descriptor, 65536), b"")))
+    except OSError:
+        return ""
+    finally:
+        os.close(descriptor)
+
+
+def link(path: str) -> str:
+    try:
+        return os.readlink(path)
+    except OSError:
+        return ""
+
+
+def listdir(path: str) -> list[str]:
+    try:
+        return os.listdir(path)
+    except OSError:
+        return []
+
+
+def pids() -> set[int]:
+    return {int(name) for name in listdir("/proc") if name.isdigit()}
+
+
+class Stat(NamedTuple):
+    name: str
+    state: str
+    ppid: int
+    cpu: float
+    threads: int
+    started: float  # seconds after boot
+
+
+def stat(pid: int) -> Stat | None:
+    name, found, rest = read(f"/proc/{pid}/stat").partition("(")[2].rpartition(") ")
+    if not found:
+        return None
+    fields = rest.split()
+    cpu = sum(map(int, fields[11:15])) / _TICK
+    return Stat(name, fields[0], int(fields[1]), cpu, int(fields[17]), int(fields[19]) / _TICK)
+
+
+def status(folder: str) -> dict[str, str]:
+    return {key: value for key, _, value in (line.partition(":\t") for line in read(f"{folder}/status").split("\n"))}
+
+
+def signals(fields: dict[str, str]) -> Signals:
+    blocked, own, shared, caught, ignored = (
+        int(fields.get(key, "0"), 16) for key in ("SigBlk", "SigPnd", "ShdPnd", "SigCgt", "SigIgn")
+    )
+    return Signals(blocked, own | shared, caught, ignored)
+
+
+def argv(pid: int) -> tuple[str, ...]:
+    text = read(f"/proc/{pid}/cmdline")
+    return tuple(text.removesuffix("\0").split("\0")) if text else ()
+
+
+def environment(pid: int) -> dict[str, str]:
+    pairs = (entry.partition("=") for entry in read(f"/proc/{pid}/environ").split("\0"))
+    return {name: value for name, equals, value in pairs if name and equals}
+
+
+def io_bytes(pid: int) -> int:
+    return sum(int(line[7:]) for line in read(f"/proc/{pid}/io").split("\n") if line[:6] in ("rchar:", "wchar:"))
+
+
+def open_files(pid: int) -> dict[int, str]:
+    return {int(name): link(f"/proc/{pid}/fd/{name}") for name in listdir(f"/proc/{pid}/fd")}
+
+
+class Mapping(NamedTuple):
+    start: int
+    end: int
+    permissions: str
+    path: str
+
+
+def mappings(pid: int) -> Iterator[Mapping]:
+    for line in read(f"/proc/{pid}/maps").split("\n"):
+        if len(fields := line.split(maxsplit=5)) >= 5:
+            start, end = (int(address, 16) for address in fields[0].split("-"))
+            yield Mapping(start, end, fields[1], fields[5].removesuffix(" (deleted)") if len(fields) > 5 else "")
+
+
+class Socket(NamedTuple):
+    local: str
+    remote: str
+    listening: bool
+
+
+def tcp_sockets(pid: int) -> dict[str, Socket]:
+    """The TCP sockets of a process's network namespace, by what /proc/PID/fd calls them."""
+    found = {}
+    for table in ("tcp", "tcp6"):
+        for row in map(str.split, read(f"/proc/{pid}/net/{table}").split("\n")[1:-1]):
+            found[f"socket:[{row[9]}]"] = Socket(_address(row[1]), _address(row[2]), row[3] == "0A")
+    return found
+
+
+def _address(text: str) -> str:
+    host, _, port = text.partition(":")
+    packed = b"".join(int(host[i : i + 8], 16).to_bytes(4, sys.byteorder) for i in range(0, len(host), 8))
+    address = ipaddress.ip_address(packed)
+    return f"{address}:{int(port, 16)}" if address.version == 4 else f"[{address}]:{int(port, 16)}"
+
+
+class FileLock(NamedTuple):
+    pid: int
+    file: str  # device and inode
+    waiting: bool
+
+    @property
+    def inode(self) -> int:
+        return int(self.file.rpartition(":")[2])
+
+
+def file_locks() -> list[FileLock]:
+    rows = (line.split() for line in read("/proc/locks").split("\n"))
+    return [FileLock(int(row[-4]), row[-3], row[1] == "->") for row in rows if len(row) >= 8 and row[-3][-1].isdigit()]
