@@ -1,0 +1,1 @@
+"""Pure reasoning: is a run stalled, which trial comes next, and what the record shows."""

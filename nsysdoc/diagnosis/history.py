@@ -1,0 +1,103 @@
+"""Questions about the trials so far, which the search and the verdict must answer alike."""
+
+import math
+from functools import cached_property
+
+from nsysdoc.config import Matrix
+from nsysdoc.diagnosis import changes, rules
+from nsysdoc.diagnosis.outcome import Outcome
+from nsysdoc.diagnosis.scene import Scene
+from nsysdoc.model.record import Record
+from nsysdoc.model.terms import Phase, Verdict
+from nsysdoc.model.trial import Plan, Purpose, Trial
+
+MAX_CONFIRMATIONS = 8
+
+
+class History:
+    def __init__(self, record: Record, matrix: Matrix) -> None:
+        self.record, self.matrix = record, matrix
+        self._scenes = {trial.number: Scene.of(record, trial) for trial in record.trials}
+        self._matches: dict[int, list[rules.Match]] = {}
+        self._runs: dict[tuple[object, ...], list[Trial]] = {}
+        for trial in record.trials:
+            if not trial.cut_short:
+                self._runs.setdefault(trial.plan.key, []).append(trial)
+
+    def scene(self, trial: Trial) -> Scene:
+        return self._scenes[trial.number]
+
+    def outcome(self, trial: Trial) -> Outcome:
+        return self.scene(trial).outcome
+
+    def matches(self, trial: Trial) -> list[rules.Match]:
+        if trial.number not in self._matches:
+            self._matches[trial.number] = rules.matches(self.scene(trial))
+        return self._matches[trial.number]
+
+    def runs(self, plan: Plan) -> list[Trial]:
+        return self._runs.get(plan.key, [])
+
+    @cached_property
+    def subject(self) -> Trial:
+        """The run of the user's own command that the verdict is about: one that failed, if any did."""
+        first = self.record.trials[0]
+        return next((trial for trial in self.runs(first.plan) if not self.outcome(trial).good), first)
+
+    @property
+    def app_runs(self) -> int:
+        return sum(trial.app_started and not trial.plan.stand_in for trial in self.record.trials)
+
+    def got_past(self, trial: Trial, fault: Trial) -> bool:
+        """Whether a trial is rid of a fault: it worked, or it failed later or in another way."""
+        new, old = self.outcome(trial), self.outcome(fault)
+        if new.good or new.phase is None or old.phase is None:
+            return new.good
+        if new.phase is not old.phase:
+            return new.phase.rank > old.phase.rank
+        # A race in the app hangs one time and crashes the next, and is still the same fault.
+        return new.phase is not Phase.APP_RUN and self._signature(trial) != self._signature(fault)
+
+    def same_failure(self, trial: Trial, fault: Trial) -> bool:
+        return self.outcome(trial) == self.outcome(fault) and trial.exit_code == fault.exit_code
+
+    def _signature(self, trial: Trial) -> object:
+        named = [
+            (match.rule.id, match.sighting.values.get("flag")) for match in self.matches(trial) if match.rule.explains
+        ]
+        lost = (
+            trial.snapshot.processes[0].signals if trial.stall and trial.snapshot and trial.snapshot.processes else None
+        )
+        return named[:1], trial.stall and trial.stall.kind, lost if trial.stall and trial.stall.proven else None
+
+    def tally(self, fault: Trial) -> tuple[int, int]:
+        """Failures and runs, over all the plans that showed this fault at least once."""
+        failed = total = 0
+        for runs in self._runs.values():
+            bad = sum(
+                self.outcome(run).phase is self.outcome(fault).phase and not self.got_past(run, fault) for run in runs
+            )
+            if bad and runs[0].plan.purpose is not Purpose.CONTROL and (len(runs) > 1 or runs[0] is fault):
+                failed, total = failed + bad, total + len(runs)
+        return failed, total
+
+    def passes_needed(self, fault: Trial, doubt: float) -> int:
+        """How many good runs in a row leave at most `doubt` that the fault merely stayed away."""
+        failed, total = self.tally(fault)
+        if failed in (0, total):
+            return 1
+        return min(math.ceil(math.log(doubt) / math.log(1 - failed / total)), MAX_CONFIRMATIONS)
+
+    def is_racy(self, fault: Trial) -> bool:
+        verdict, phase = self.outcome(fault)
+        return phase is Phase.APP_RUN and verdict in (Verdict.HANG, Verdict.CRASH, Verdict.FAILURE)
+
+    def best_cure(self) -> Plan | None:
+        """Of the changed commands that ran the user's app and never failed, the one that gives up least."""
+        working = [
+            runs[0].plan
+            for runs in self._runs.values()
+            if runs[0].plan.changes and not runs[0].plan.stand_in and not runs[0].plan.row
+            if all(self.outcome(run).good for run in runs)
+        ]
+        return min(working, key=lambda plan: (changes.cost(plan.changes, self.matrix), len(plan.changes)), default=None)

@@ -1,0 +1,95 @@
+"""Faults that come while the app runs or exits."""
+
+import re
+
+from nsysdoc.diagnosis.outcome import control_of, fatal_signal
+from nsysdoc.diagnosis.scene import Scene, Sighting, last_lines
+from nsysdoc.diagnosis.stall import kept_alive, own_threads
+from nsysdoc.model.process import Role, Sample
+from nsysdoc.model.terms import Phase, Verdict
+from nsysdoc.model.trial import StallKind, Trial
+from nsysdoc.nsys import layout, line
+
+
+def injected_threads(scene: Scene) -> Sighting | None:
+    app = next(filter(kept_alive, scene.snapshot.having(Role.APP)), None)
+    if not scene.stalled(StallKind.INJECTED_THREADS) or app is None:
+        return None
+    names = ", ".join(thread.name for thread in app.threads if layout.is_injected(thread.name))
+    return Sighting([f"all of {app.name}'s own threads have ended; only these remain: {names}"], proven=True)
+
+
+def orphans(scene: Scene) -> Sighting | None:
+    left = [app for app in scene.snapshot.living(Role.APP) if app.state != "Z"]
+    if scene.outcome != (Verdict.HANG, Phase.APP_EXIT) or not left or scene.stalled(StallKind.INJECTED_THREADS):
+        return None
+    names = list(dict.fromkeys(app.name for app in left))
+    evidence = [f"your program has ended; `{line.join(app.argv)[:120]}` ({app.pid}) is still there" for app in left[:2]]
+    return Sighting(evidence, {"names": ", ".join(names[:4])}, names[:4], proven=True)
+
+
+def allocator(scene: Scene) -> Sighting | None:
+    loaded = [path for app in scene.snapshot.having(Role.APP) for path in app.libraries]
+    libraries = [*line.entries(scene.host.environment, "LD_PRELOAD"), *loaded]
+    found = next((path for path in libraries if re.search(r"(je|tc|mi)malloc", path)), None)
+    if found is None or "osrt" not in scene.command.value("trace", "osrt"):
+        return None
+    return Sighting([f"{found} is loaded, and osrt tracing is on"], {"library": found.rpartition("/")[2]})
+
+
+def launcher_died(scene: Scene) -> Sighting | None:
+    if not scene.stalled(StallKind.LAUNCHER_DIED):
+        return None
+    return Sighting(["nsys-launcher is gone, and nsys is still collecting"], proven=True)
+
+
+def agent_lost(scene: Scene) -> Sighting | None:
+    trial = scene.trial
+    # The app may print these words too, so the log must agree that the session never ended.
+    if "Connection to Agent lost" not in trial.output or trial.log.finished or trial.rest or trial.stall:
+        return None
+    limit = scene.host.memory_limit
+    memory = [f"this container may use {limit / 2**30:.1f} GiB of memory"] if limit else []
+    return Sighting(["nsys lost its connection to the agent before the session ended", *memory])
+
+
+def nsys_killed(scene: Scene) -> Sighting | None:
+    code = scene.trial.exit_code or 0
+    if fatal_signal(code) not in ("SIGKILL", "SIGTERM") or code > 0:
+        return None
+    return Sighting([f"nsys itself died of {fatal_signal(code)}"])
+
+
+def own_fault(scene: Scene) -> Sighting | None:
+    control = control_of(scene.record)
+    if control is None:
+        return None
+    ending = (
+        "gets stuck" if control.stall else f"dies of {name}" if (name := fatal_signal(control.exit_code or 0)) else ""
+    )
+    ending = ending or f"exits with {control.exit_code}"
+    evidence = (
+        waiting(control.snapshot) if control.stall else [f"it printed: {t}" for t in last_lines(control.output, 1)]
+    )
+    return Sighting([*evidence, *_python_frame(scene.trial)], {"ending": ending}, proven=True)
+
+
+def stuck_app(scene: Scene) -> Sighting | None:
+    """Only where it stands: why is for the trials to show."""
+    if not scene.snapshot.living(Role.APP):
+        return None
+    return Sighting([*waiting(scene.snapshot), *_python_frame(scene.trial)])
+
+
+def waiting(snapshot: Sample | None) -> list[str]:
+    found = []
+    for app in snapshot.living(Role.APP)[-2:] if snapshot else ():
+        waits = [thread.wchan.strip("0") or str(thread.wait) for thread in own_threads(app)]
+        counted = ", ".join(f"{waits.count(wait)} in {wait}" for wait in dict.fromkeys(waits))
+        found.append(f"threads of {app.name} {app.pid}: {counted or 'not visible'}")
+    return found
+
+
+def _python_frame(trial: Trial) -> list[str]:
+    frame = re.search(r"^Thread .*\n\s+(\S.* \(.*:\d+\))$", trial.stacks, re.MULTILINE)
+    return [f"Python stands at {frame[1]}"] if frame else []

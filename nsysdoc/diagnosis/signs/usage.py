@@ -1,0 +1,52 @@
+"""Command lines that nsys refuses."""
+
+import difflib
+import re
+
+from nsysdoc.diagnosis.scene import Scene, Sighting, last_lines
+from nsysdoc.model.command import Change, Changes, Edit
+from nsysdoc.nsys import line
+from nsysdoc.nsys.flags import spell
+
+
+def mangled_flag(scene: Scene) -> Sighting | None:
+    mangled = [flag for flag in scene.command.flags if flag.mangled]
+    if not mangled:
+        return None
+    typed = [" ".join(flag.words) for flag in mangled]
+    evidence = [
+        f"`{' '.join(flag.words)}` should be `{line.join(spell(flag.name, flag.value).words)}`" for flag in mangled
+    ]
+    return Sighting(evidence, {"flag": typed[0]}, typed, [(Change(Edit.REPAIR),)], proven=True)
+
+
+def unknown_flag(scene: Scene) -> Sighting | None:
+    found = re.search(r"unrecognised option '(-[^'=]+)|option '(-[^'=]+)[^']*' is ambiguous", scene.said)
+    typed = found and (found[1] or found[2])
+    flag = next((flag for flag in scene.command.flags if typed and flag.words[0].startswith(typed)), None)
+    if not typed or not flag or flag.mangled:
+        return None
+    drop = Change(Edit.UNSET_FLAG, flag.name)
+    near = difflib.get_close_matches(flag.name, scene.host.flags, 1, 0.85)
+    remedies: list[Changes] = [(drop, Change(Edit.SET_FLAG, name, flag.value)) for name in near]
+    evidence = [f"nsys said: {last_lines(scene.said[found.start() :], 99)[0]}"] if found else []
+    evidence += [f"the nearest flag that it has is --{name}" for name in near]
+    values = {"flag": typed, "version": scene.host.nsys.version}
+    return Sighting(evidence, values, [typed], [*remedies, (drop,)], proven=True)
+
+
+def refused_value(scene: Scene) -> Sighting | None:
+    found = re.search(r"Illegal --([\w-]+) .*|option '--([\w-]+)' cannot be specified more than once", scene.said)
+    if not found or any(flag.mangled for flag in scene.command.flags):
+        return None
+    name = found[1] or found[2]
+    values = [flag.value for flag in scene.command.flags if flag.name == name]
+    if found[2] and values:
+        change = Change(Edit.SET_FLAG, name, ",".join(values) if name in ("trace", "env-var") else values[-1])
+    elif name == "trace" and (tracer := re.search(r"'(.*)'", found[0])):
+        change = Change(Edit.UNTRACE, tracer[1])
+    else:
+        change = Change(Edit.UNSET_FLAG, name)
+    flag = f"-t {change.name}" if change.edit is Edit.UNTRACE else f"--{name}"
+    known = {"flag": flag, "version": scene.host.nsys.version}
+    return Sighting([f"nsys said: {found[0][:200]}"], known, remedies=[(change,)], proven=True)
