@@ -1,0 +1,1 @@
+"""Writing, masking and reading bundles."""

@@ -1,0 +1,109 @@
+"""Walking a stranger's folder, archive or file without extracting anything, within fixed limits."""
+
+import gzip
+import io
+import os
+import tarfile
+import zipfile
+import zlib
+from collections.abc import Iterator
+from pathlib import Path
+from typing import IO, Any
+
+from nsysdoc.errors import BundleError
+
+MAX_BYTES = 1 << 30  # after expansion
+MAX_MEMBERS = 20_000
+MAX_READ = 32 << 20  # in one piece: a record, an archive's header, an archive within an archive
+_DAMAGE = (tarfile.TarError, zipfile.BadZipFile, gzip.BadGzipFile, zlib.error, EOFError, RecursionError, ValueError)
+
+Member = tuple[str, IO[bytes]]
+
+
+class _Budget:
+    def __init__(self, path: Path) -> None:
+        self._path, self._bytes, self._members = path, 0, 0
+
+    def spend(self, size: int, members: int = 0) -> None:
+        self._bytes, self._members = self._bytes + max(size, 0), self._members + members
+        if self._bytes > MAX_BYTES:
+            raise BundleError(f"{self._path} expands to more than {MAX_BYTES >> 30} GB", "Ask for fewer logs.")
+        if self._members > MAX_MEMBERS:
+            raise BundleError(f"{self._path} has more than {MAX_MEMBERS} members", "Ask for the logs of one run.")
+
+
+class _Unzipped(gzip.GzipFile):
+    """tarfile reads a header in one piece, however large it claims to be."""
+
+    def read(self, size: int | None = -1) -> bytes:
+        if size is None or not 0 <= size <= MAX_READ + 1 or self.tell() > MAX_BYTES + MAX_READ:
+            raise tarfile.ReadError("it expands beyond all reason")
+        return super().read(size)
+
+
+def members(path: Path) -> Iterator[Member]:
+    """Each regular file, to be read before the next is asked for. Links and devices are passed over."""
+    budget = _Budget(path)
+    if path.is_dir():
+        yield from _folder(path, budget)
+    elif path.is_file():
+        with path.open("rb") as file:
+            yield from _file(path.name, file, path.stat().st_size, budget, depth=0)
+    else:
+        raise BundleError(f"{path} {'is not a file or folder' if path.exists() else 'does not exist'}")
+
+
+def as_bundle_error(path: Path, error: Exception) -> BundleError | None:
+    if isinstance(error, _DAMAGE):
+        return BundleError(f"{path} is damaged or cut off ({error})", "Ask for it again.")
+    if isinstance(error, RuntimeError):  # zipfile's way to refuse encryption and rare compressions
+        return BundleError(f"{path} is encrypted or packed in an unsupported way", "Unpack it, and name the folder.")
+    return BundleError(f"cannot read {path}: {error.strerror or error}") if isinstance(error, OSError) else None
+
+
+def _folder(path: Path, budget: _Budget) -> Iterator[Member]:
+    for parent, folders, names in os.walk(path):
+        folders.sort()
+        budget.spend(0, len(folders) + len(names))
+        for child in (Path(parent, name) for name in sorted(names)):
+            if child.is_file() and not child.is_symlink() and child.suffix not in (".nsys-rep", ".qdstrm", ".sqlite"):
+                budget.spend(child.stat().st_size)
+                with child.open("rb") as file:
+                    yield str(child.relative_to(path)), file
+
+
+def _file(name: str, file: Any, size: int, budget: _Budget, depth: int) -> Iterator[Member]:
+    start = file.read(262)
+    file.seek(0)
+    if start.startswith((b"PK\x03\x04", b"PK\x05\x06")):
+        yield from _zip(file, budget, depth)
+        return
+    stream: Any = _Unzipped(fileobj=file) if start.startswith(b"\x1f\x8b") else file
+    start = stream.read(262)
+    stream.seek(0)
+    if start[257:] != b"ustar":
+        budget.spend(size)
+        yield name, stream
+        return
+    with tarfile.open(fileobj=stream, mode="r:") as archive:
+        for member in archive:
+            budget.spend(member.size, 1)
+            if member.isreg() and (data := archive.extractfile(member)):
+                yield member.name, data
+    for _ in range(16):  # to gzip's checksum
+        stream.read(1 << 20)
+
+
+def _zip(file: Any, budget: _Budget, depth: int) -> Iterator[Member]:
+    with zipfile.ZipFile(file) as archive:
+        entries = archive.infolist()
+        budget.spend(sum(entry.file_size for entry in entries), len(entries))
+        for entry in (entry for entry in entries if not entry.is_dir()):
+            if entry.compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED):
+                raise NotImplementedError  # zipfile expands the other kinds without any bound
+            with archive.open(entry) as data:
+                # Forums that refuse .tar.gz make people zip it.
+                if entry.filename.endswith((".tar.gz", ".tgz")) and not depth and entry.file_size <= MAX_READ:
+                    yield from _file(entry.filename, io.BytesIO(data.read()), entry.file_size, budget, depth + 1)
+                else:
+                    yield entry.filename, data

@@ -1,0 +1,47 @@
+"""The bundle format, which docs/bundles.md describes, and what goes into and comes out of writing one."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import msgspec
+
+VERSION = 1
+MANIFEST, RECORD, ANSWER, POST, REPORT = "manifest.json", "record.json", "answer.json", "post.md", "report.html"
+DEFAULT_MAX_SIZE = 4_000_000
+
+
+class Cut(msgspec.Struct, frozen=True):
+    name: str
+    size: int  # before cutting
+    kept: int
+
+
+class Manifest(msgspec.Struct, frozen=True):
+    format: int
+    tool: str = ""
+    created: str = ""
+    files: tuple[str, ...] = ()
+    cuts: tuple[Cut, ...] = ()
+    holds_reports: bool = False
+
+
+@dataclass(frozen=True)
+class Packing:
+    """What the user may choose about a bundle."""
+
+    destination: Path = Path()  # a folder, or a file name that ends in .tar.gz
+    max_size: int = DEFAULT_MAX_SIZE
+    patterns: Sequence[re.Pattern[str]] = ()
+    include_report: bool = False
+
+
+@dataclass(frozen=True)
+class Written:
+    path: Path
+    size: int
+    masked: dict[str, int]
+    cuts: tuple[Cut, ...]
+    warnings: list[str] = field(default_factory=list)
+    safe: bool = True

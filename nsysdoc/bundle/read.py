@@ -1,0 +1,110 @@
+"""Reading what users send: a bundle, or nsys's raw logs."""
+
+import codecs
+import io
+import posixpath
+from dataclasses import dataclass
+from pathlib import Path
+from typing import IO, TypeVar
+
+import msgspec
+
+from nsysdoc.bundle import archives, format
+from nsysdoc.errors import BundleError
+from nsysdoc.model.record import Record
+from nsysdoc.nsys.log import HEADER, LogReader
+
+T = TypeVar("T")
+MAX_LINE = 1 << 16
+MAX_TRIALS = 1000
+_SNIFF = 1 << 16
+
+
+@dataclass(frozen=True)
+class Received:
+    """A bundle has a record; anything else has logs."""
+
+    path: Path
+    record: Record | None = None
+    logs: tuple[LogReader, ...] = ()
+
+
+def read(path: Path) -> Received:
+    documents: dict[str, bytes] = {}
+    logs: list[LogReader] = []
+    try:
+        for name, file in archives.members(path):
+            if posixpath.basename(name) in (format.MANIFEST, format.RECORD):
+                if len(documents) >= 2:
+                    raise BundleError(f"{path} holds more than one bundle", "Name each bundle by itself.")
+                documents[posixpath.basename(name)] = _whole(path, name, file)
+            elif format.MANIFEST not in documents and (log := _log(file)):
+                logs.append(log)
+    except Exception as error:
+        raise archives.as_bundle_error(path, error) or error from None
+    if format.MANIFEST in documents and (format.RECORD in documents or not logs):
+        return Received(path, _record(path, documents))
+    if not logs:
+        raise BundleError(
+            f"{path} holds neither a bundle nor a log of nsys",
+            "Logs are named nsight-sys-PID.log, with lines like `I12:00:00:000|quadd_daemon|PID 1|TID 1|...`.",
+        )
+    return Received(path, logs=tuple(logs))
+
+
+def _whole(path: Path, name: str, file: IO[bytes]) -> bytes:
+    data = file.read(archives.MAX_READ + 1)
+    if len(data) > archives.MAX_READ:
+        raise BundleError(f"{path}: {name} is larger than {archives.MAX_READ >> 20} MB")
+    return data
+
+
+class _Version(msgspec.Struct):
+    format: int
+
+
+def _record(path: Path, documents: dict[str, bytes]) -> Record:
+    version = _decode(path, format.MANIFEST, documents, _Version).format
+    if version > format.VERSION:
+        raise BundleError(
+            f"{path} has format {version}, newer than this nsysdoc, which reads up to {format.VERSION}",
+            "Upgrade nsysdoc.",
+        )
+    record = _decode(path, format.RECORD, documents, Record)
+    numbered = [trial.number for trial in record.trials] == list(range(1, len(record.trials) + 1))
+    if version < 1 or not numbered or len(record.trials) > MAX_TRIALS:
+        raise BundleError(f"{path} is damaged: its format or its trials are not numbered as nsysdoc does it")
+    return record
+
+
+def _decode(path: Path, name: str, documents: dict[str, bytes], shape: type[T]) -> T:
+    if name not in documents:
+        raise BundleError(f"{path} is damaged: it has no {name}", "Ask for it again.")
+    try:
+        return msgspec.json.decode(documents[name].removeprefix(codecs.BOM_UTF8), type=shape)
+    except (msgspec.DecodeError, RecursionError, UnicodeError) as error:
+        raise BundleError(f"{path} is damaged: {name}: {error}", "Ask for it again.") from None
+
+
+def _log(file: IO[bytes]) -> LogReader | None:
+    """Known by content. Windows may have made it UTF-16, and changed its line ends."""
+    start = file.read(_SNIFF)
+    encoding = "utf-8-sig"
+    if start.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+        encoding = "utf-16"
+    elif start[:200].count(0) > 60:
+        encoding = "utf-16-le" if start[0] else "utf-16-be"
+    if not HEADER.search(start.decode(encoding, errors="replace")):
+        return None
+    reader = LogReader()
+    decoder = io.IncrementalNewlineDecoder(codecs.getincrementaldecoder(encoding)("replace"), translate=True)
+    pending, data = "", start
+    while data:
+        *lines, pending = (pending[:MAX_LINE] + decoder.decode(data)).split("\n")
+        for line in lines:
+            reader.feed(line)
+        data = file.read(1 << 20)
+    pending += decoder.decode(b"", final=True)
+    reader.feed(pending)
+    reader.cut_off = bool(pending.strip())
+    return reader if reader.records else None

@@ -1,0 +1,204 @@
+"""Masking text and records.
+
+Every detector looks at the untouched text and only names spans, so that masking one value can never split
+another and hide it from its own detector.
+"""
+
+import ipaddress
+import re
+from collections import Counter
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from enum import Enum
+from typing import Any, NamedTuple
+
+import msgspec
+
+from nsysdoc.bundle.secrets import FRAGMENT, MIN_LENGTH, WORD, Secret, encodings, is_harmless, policy, secrets_of
+from nsysdoc.model.record import Record
+
+MASK = "<masked>"
+ALIAS = re.compile(r"<(?:masked(?::[\w.-]*)?|host-\w+|user|home|cwd|address-\d+)>")
+_NAME = r"([^\s=\\\"]{1,200})"
+_QUOTED = r"[^\"\\\n]*(?:\\.[^\"\\\n]*)*"
+# How nsys logs a variable: group 1 is its name and group 2 its value.
+_LOGGED = (
+    re.compile(rf" environment: {_NAME}=(.*(?:\n(?![IWEF]\d\d:\d\d:\d\d[:.]\d{{3}}\||\Z).*)*)"),
+    re.compile(rf' Name: "{_NAME}"\s+Value: "({_QUOTED})"'),
+)
+_ENVIRONMENT_BLOB = re.compile(rf'DeviceEnvironment\s+Value: "({_QUOTED})"')
+_BLOB_ENTRY = re.compile(rf"(?:^|\\000){_NAME}=(.*?)(?=\\000|$)")
+_BINARY_BLOB = re.compile(rf' Data: "({_QUOTED})"')  # a serialised message, which may hold anything
+_LABELLED = re.compile(  # matched against lower-case text
+    r"(?:token|secret|passw(?:or)?d|passphrase|credentials?|[-_]key|apikey|[?&]sig(?:nature)?|[?&]key)"
+    r"(?:\\?[\"']?\s?[=:]\s?\\?[\"']?([^\s\"'&,\\]{4,}))"
+    r"|--[\w-]{0,30}(?:token|secret|password|-key) +[\"']?([^\s\"'-][^\s\"']{3,})"
+)
+_IPV4 = re.compile(r"\.\d{1,3}\.\d{1,3}\.\d{1,3}(?!\.?\d|\w)")
+_COLONS = re.compile(r":[0-9a-fA-F]{0,4}:[0-9a-fA-F]{0,4}:[0-9a-fA-F:]*|::[0-9a-fA-F:]+")
+_EMAIL = re.compile(r"@[A-Za-z0-9-]{1,63}(?:\.[A-Za-z0-9-]{1,63}){0,5}\.[a-z]{2,10}\b")
+_HOMES = re.compile(r"/(?:home|Users)/([\w.-]+)")
+_ESCAPE_BEFORE = re.compile(r"(?:^|[^A-Za-z0-9]|\\[0-7]{3}|\\[nrt]|%[0-9A-F]{2})$")
+
+
+class _Span(NamedTuple):
+    start: int
+    end: int
+    alias: str
+
+
+class Redactor:
+    def __init__(self, secrets: Iterable[Secret], aliases: Mapping[str, str], patterns: Sequence[re.Pattern[str]] = ()):
+        """`aliases` maps names of the host, user and folders to what should stand for them."""
+        self.masked: Counter[str] = Counter()
+        self._patterns = patterns
+        self._forms: dict[str, str] = {}
+        self._fragments: dict[str, str] = {}
+        self._beside_name: dict[str, tuple[int, str]] = {}
+        self._strong: set[str] = set()
+        self._addresses: dict[str, str] = {}
+        self._seen: dict[str, str] = {}
+        for secret in sorted(secrets):
+            alias = f"<masked:{secret.name}>" if re.fullmatch(r"[\w.-]{1,60}", secret.name, re.ASCII) else MASK
+            forms = secret.forms()
+            self._forms |= dict.fromkeys(forms, alias)
+            self._fragments |= dict.fromkeys(secret.fragments(), alias)
+            self._strong |= forms if secret.is_credential or len(secret.value) >= 16 else set()
+            for separator in ("=", " ") if secret.name.startswith("-") else ("=",):
+                if secret.value not in forms:
+                    self._beside_name[f"{secret.name}{separator}{secret.value}"] = (len(secret.name) + 1, alias)
+        for name, alias in aliases.items():
+            if len(name) > 1 and not policy().common.fullmatch(name):
+                forms = encodings(name) | {name.lower(), name.upper()}
+                self._forms |= dict.fromkeys(forms, alias)
+                self._strong |= {form for form in forms if len(form) >= MIN_LENGTH}
+
+    @classmethod
+    def for_record(
+        cls, record: Record, aliases: Mapping[str, str], patterns: Sequence[re.Pattern[str]] = ()
+    ) -> "Redactor":
+        return cls(secrets_of(record), aliases, patterns)
+
+    def text(self, text: str) -> str:
+        parts, done = [], 0
+        for span in sorted(
+            (span for span in self._spans(text) if span.end > span.start), key=lambda s: (s.start, -s.end)
+        ):
+            if span.start >= done:
+                parts += [text[done : span.start], span.alias]
+                self.masked[span.alias] += 1
+            done = max(done, span.end)
+        return "".join((*parts, text[done:]))
+
+    def record(self, record: Record) -> Record:
+        hidden = {
+            name: value if is_harmless(name) or not value else MASK for name, value in record.host.environment.items()
+        }
+        self.masked.update(f"<masked:{name}>" for name, value in hidden.items() if value == MASK)
+        masked: Record = self._walk(
+            msgspec.structs.replace(record, host=msgspec.structs.replace(record.host, environment=hidden))
+        )
+        return masked
+
+    def survivors(self, text: str, *, strong_only: bool = False) -> Iterator[tuple[str, str]]:
+        """Known values that stand in a text which should be clean, each with its alias."""
+        text = ALIAS.sub("\0", text)
+        for span in self._known(text):
+            found = text[span.start : span.end]
+            if not strong_only or found in self._strong or (found in self._fragments and not found.isdigit()):
+                yield found, span.alias
+
+    def _walk(self, value: Any) -> Any:
+        if isinstance(value, str) and not isinstance(value, Enum):
+            if value not in self._seen:
+                clean = value if value in ("", MASK) else self.text(value)
+                self._seen[value] = clean.encode(errors="backslashreplace").decode()
+            return self._seen[value]
+        if isinstance(value, msgspec.Struct):
+            return type(value)(*map(self._walk, msgspec.structs.astuple(value)))
+        if isinstance(value, tuple):
+            # A short secret is known only by the option in the word before it.
+            before = ("", *value)
+            return tuple(
+                MASK if isinstance(item, str) and f"{word} {item}" in self._beside_name else self._walk(item)
+                for word, item in zip(before, value, strict=False)
+            )
+        if isinstance(value, dict):
+            return {self._walk(key): self._walk(item) for key, item in value.items()}
+        return value
+
+    def _spans(self, text: str) -> Iterator[_Span]:
+        yield from self._known(text)
+        yield from _logged_variables(text)
+        yield from self._network(text)
+        for pair, (skip, alias) in self._beside_name.items():
+            yield from (_Span(s.start + skip, s.end, alias) for s in _occurrences(text, pair, alias, whole_word=True))
+        for pattern in policy().tokens:
+            yield from (_Span(*found.span(found.lastindex or 0), MASK) for found in pattern.finditer(text))
+        for pattern in self._patterns:
+            yield from (_Span(*found.span(), MASK) for found in pattern.finditer(text))
+        lower = text.lower() if text.isascii() else "".join(c.lower() if c.isascii() else c for c in text)
+        yield from (_Span(*found.span(found.lastindex or 0), MASK) for found in _LABELLED.finditer(lower))
+        yield from (_Span(*found.span(1), "<user>") for found in _HOMES.finditer(text))
+
+    def _known(self, text: str) -> Iterator[_Span]:
+        for form, alias in self._forms.items():
+            if form in text:
+                yield from _occurrences(
+                    text, form, alias, whole_word=len(form) < MIN_LENGTH and form not in self._strong
+                )
+        for word in set(WORD.findall(text)) if self._fragments else ():
+            for offset in range(len(word) - FRAGMENT + 1):
+                if alias := self._fragments.get(word[offset : offset + FRAGMENT], ""):
+                    for span in _occurrences(text, word, alias):
+                        yield _Span(span.start + offset, span.start + offset + FRAGMENT, alias)
+
+    def _network(self, text: str) -> Iterator[_Span]:
+        # Each pattern starts at a fixed character, which is fast, and the address is then read backwards.
+        for pattern, head in (
+            (_IPV4, r"(?<![\w.])\d{1,3}$|(?<=\\000)\d{1,3}$"),
+            (_COLONS, r"(?<![\w:])[0-9a-fA-F]{0,4}$"),
+        ):
+            for found in pattern.finditer(text):
+                if start := re.compile(head).search(text, max(found.start() - 4, 0), found.start()):
+                    address = text[start.start() : found.end()]
+                    if _is_private_address(address) and not text[found.end() : found.end() + 1].isalnum():
+                        alias = self._addresses.setdefault(address, f"<address-{len(self._addresses) + 1}>")
+                        yield _Span(start.start(), found.end(), alias)
+        for found in _EMAIL.finditer(text):
+            if name := re.compile(r"[\w.+-]+$").search(text, max(found.start() - 64, 0), found.start()):
+                yield _Span(name.start(), found.end(), MASK)
+
+
+def _occurrences(text: str, form: str, alias: str, *, whole_word: bool = False) -> Iterator[_Span]:
+    start = text.find(form)
+    while start >= 0:
+        end = start + len(form)
+        if not whole_word or (
+            _ESCAPE_BEFORE.search(text[max(start - 4, 0) : start]) and not text[end : end + 1].isalnum()
+        ):
+            yield _Span(start, end, alias)
+        start = text.find(form, start + 1)
+
+
+def _logged_variables(text: str) -> Iterator[_Span]:
+    """By their place in the log alone, so that variables which nsysdoc never saw are masked too."""
+    for pattern in _LOGGED:
+        yield from (_Span(*found.span(2), MASK) for found in pattern.finditer(text) if not is_harmless(found[1]))
+    for blob in _ENVIRONMENT_BLOB.finditer(text):
+        for found in _BLOB_ENTRY.finditer(blob[1]):
+            if not is_harmless(found[1]):
+                yield _Span(blob.start(1) + found.start(2), blob.start(1) + found.end(2), MASK)
+    yield from (_Span(*found.span(1), MASK) for found in _BINARY_BLOB.finditer(text))
+
+
+def _is_private_address(text: str) -> bool:
+    """An IP or MAC address that says something about the user's network."""
+    if text.count(":") == 5 and len(text) == 17:
+        return True
+    if ":" in text and (("::" not in text and text.count(":") != 7) or not any(c.isdigit() for c in text)):
+        return False
+    try:
+        address = ipaddress.ip_address(text)
+    except ValueError:
+        return False
+    return not (address.is_loopback or address.is_unspecified)

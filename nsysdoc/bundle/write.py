@@ -1,0 +1,174 @@
+"""Writing a bundle: masked, within its size, atomically, and checked afterwards."""
+
+import contextlib
+import gzip
+import io
+import itertools
+import os
+import re
+import tarfile
+import tempfile
+import time
+from collections.abc import Iterable, Iterator, Mapping
+from pathlib import Path
+from typing import IO
+
+import msgspec
+
+from nsysdoc import __version__
+from nsysdoc.bundle import format
+from nsysdoc.bundle.excerpt import excerpt, shares
+from nsysdoc.bundle.format import Packing, Written
+from nsysdoc.bundle.redact import Redactor
+from nsysdoc.bundle.scan import surviving_values
+from nsysdoc.config import Matrix
+from nsysdoc.diagnosis.verdict import diagnose
+from nsysdoc.errors import BundleError
+from nsysdoc.model.record import Record
+from nsysdoc.report import html, jsondoc, markdown, snapshot
+
+MAX_LOGS = 40  # of one trial: nsys writes one for each process
+_PACKS = 6  # logs shrink more than this, so a first try with so much text nearly always fits
+
+
+def write_bundle(
+    record: Record, matrix: Matrix, scratch: Path | None, aliases: Mapping[str, str], packing: Packing
+) -> Written:
+    """`scratch` holds trials/NN/ with each trial's raw files, and reports/ if those are to go in."""
+    named = packing.destination.name.endswith((".tar.gz", ".tgz"))
+    folder = packing.destination.parent if named else packing.destination
+    rank = f"-rank{record.host.rank.rank}" if record.host.rank else ""
+    stem = f"nsysdoc-{time.strftime('%Y%m%d-%H%M%S')}{rank}"
+    redactor = Redactor.for_record(record, aliases, packing.patterns)
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        descriptor, partial = tempfile.mkstemp(prefix=".nsysdoc-", suffix=".partial", dir=folder)
+        try:
+            with open(descriptor, "w+b") as file:
+                contents = _Contents(stem, redactor.record(record), matrix, scratch, redactor, packing)
+                cuts = contents.write_within_size(file)
+                os.fsync(file.fileno())
+                size = file.tell()
+            warnings = [f"it still holds {what}" for what in surviving_values(Path(partial), redactor)]
+            warnings += ["its reports hold every variable and argument, unmasked"] if contents.reports else []
+            if named:
+                stem = re.sub(r"\.(tar\.gz|tgz)$", "", packing.destination.name) + rank
+            os.chmod(partial, 0o600 if warnings else 0o644)
+            path = _publish(Path(partial), stem + (".UNSAFE" if warnings else ""))
+        finally:
+            with contextlib.suppress(FileNotFoundError):
+                os.unlink(partial)
+    except OSError as error:
+        raise BundleError(
+            f"cannot write a bundle in {folder}: {error.strerror}", "Name another place with --bundle."
+        ) from None
+    safe = not warnings
+    if size > packing.max_size and not contents.reports:
+        warnings.append("even without logs it is larger than --max-size")
+    return Written(path, size, dict(redactor.masked), cuts, warnings, safe)
+
+
+def _publish(partial: Path, stem: str) -> Path:
+    """Give the finished file a name that nothing else has."""
+    for count in itertools.count(1):
+        path = partial.with_name(f"{stem}{f'-{count}' if count > 1 else ''}.tar.gz")
+        try:
+            os.link(partial, path)
+        except FileExistsError:
+            continue
+        except OSError:  # a file system without hard links
+            if path.exists():
+                continue
+            partial.rename(path)
+        return path
+    raise AssertionError
+
+
+class _Contents:
+    def __init__(
+        self, stem: str, record: Record, matrix: Matrix, scratch: Path | None, redactor: Redactor, packing: Packing
+    ):
+        self._stem, self._record, self._redactor, self._packing = stem, record, redactor, packing
+        self._answer = diagnose(record, matrix)
+        self._files, self._left_out = _raw_files(scratch) if scratch else ({}, [])
+        wanted = sorted((scratch / "reports").rglob("*")) if scratch and packing.include_report else []
+        self.reports = [path for path in wanted if path.is_file() and path.stat().st_size]
+
+    def write_within_size(self, file: IO[bytes]) -> tuple[format.Cut, ...]:
+        limit = self._packing.max_size
+        sizes = [path.stat().st_size for path in self._files.values()]
+        allowance = min(sum(sizes), _PACKS * limit)
+        while True:
+            kept = shares(sizes, allowance)
+            cuts = tuple(format.Cut(*row) for row in zip(self._files, sizes, kept, strict=True) if row[2] < row[1])
+            file.seek(0)
+            file.truncate()
+            packed = self._write(file, list(zip(sizes, kept, strict=True)), (*cuts, *self._left_out))
+            if packed <= limit or not allowance:
+                return (*cuts, *self._left_out)
+            allowance = int(allowance * min(0.85 * limit / packed, 0.6)) if allowance > 4096 else 0
+
+    def _write(self, file: IO[bytes], amounts: list[tuple[int, int]], cuts: tuple[format.Cut, ...]) -> int:
+        """Returns the size without the reports, which no limit applies to."""
+        documents = dict(self._documents(cuts))
+        reports = {f"reports/{index}{path.suffix}": path for index, path in enumerate(self.reports, 1)}
+        created = time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime())
+        names = (*documents, *self._files, *reports)
+        manifest = format.Manifest(format.VERSION, f"nsysdoc {__version__}", created, names, cuts, bool(reports))
+        with gzip.GzipFile("", "wb", 6, file) as packed, tarfile.open(fileobj=packed, mode="w") as archive:
+            for name, data in {
+                format.MANIFEST: msgspec.json.format(msgspec.json.encode(manifest)),
+                **documents,
+            }.items():
+                self._add(archive, name, io.BytesIO(data), len(data))
+            for (name, path), (size, keep) in zip(self._files.items(), amounts, strict=True):
+                with _spooled(excerpt(path, size, keep, self._redactor), path.parent) as (text, length):
+                    self._add(archive, name, text, length)
+            before_reports = file.tell()
+            for name, path in reports.items():
+                with path.open("rb") as report:
+                    self._add(archive, name, report, path.stat().st_size)
+        file.flush()
+        return before_reports if reports else file.tell()
+
+    def _documents(self, cuts: tuple[format.Cut, ...]) -> Iterator[tuple[str, bytes]]:
+        record, answer = self._record, self._answer
+        shortened = [cut.name for cut in cuts]
+        yield format.RECORD, msgspec.json.encode(record)
+        yield format.ANSWER, jsondoc.dumps(jsondoc.of_answer(answer, None)).encode()
+        yield format.POST, markdown.post(record, answer, shortened).encode()
+        yield format.REPORT, html.bundle_report(record, answer).encode()
+        for trial in record.trials:
+            texts = {"command": trial.command + "\n", "snapshot": snapshot.text(trial.snapshot), "stacks": trial.stacks}
+            yield from ((f"trials/{trial.number:02}/{name}.txt", text.encode()) for name, text in texts.items() if text)
+
+    def _add(self, archive: tarfile.TarFile, name: str, data: IO[bytes], size: int) -> None:
+        member = tarfile.TarInfo(f"{self._stem}/{name}")  # with no owner's name or id
+        member.size, member.mtime = size, int(time.time())
+        archive.addfile(member, data)
+
+
+@contextlib.contextmanager
+def _spooled(pieces: Iterable[bytes], folder: Path) -> Iterator[tuple[IO[bytes], int]]:
+    """tar needs a member's size before its data."""
+    with tempfile.SpooledTemporaryFile(16 << 20, dir=folder) as spool:
+        size = sum(map(spool.write, pieces))
+        spool.seek(0)
+        yield spool, size
+
+
+def _raw_files(scratch: Path) -> tuple[dict[str, Path], list[format.Cut]]:
+    """By their names in the bundle. Those are made here, so they can hold nothing of the user's."""
+    files, left_out = {}, []
+    for folder in sorted((scratch / "trials").glob("[0-9]*")):
+        prefix = f"trials/{folder.name}"
+        own = (folder / name for name in ("stdout.txt", "stderr.txt", "nvlog.config"))
+        files |= {f"{prefix}/{path.name}": path for path in own if path.is_file() and path.stat().st_size}
+        named = ((re.fullmatch(r"nsight-sys- *(\d+)\.log", path.name), path) for path in folder.glob("nvlogs/*"))
+        logs = sorted((int(name[1]), path) for name, path in named if name and path.stat().st_size)
+        middle = logs[MAX_LOGS // 2 : -MAX_LOGS // 2]
+        files |= {f"{prefix}/nvlogs/nsight-sys-{pid}.log": path for pid, path in sorted(set(logs) - set(middle))}
+        if middle:
+            size = sum(path.stat().st_size for _, path in middle)
+            left_out.append(format.Cut(f"{prefix}/nvlogs: the logs of {len(middle)} more processes", size, 0))
+    return files, left_out

@@ -1,0 +1,28 @@
+"""Making other people's text harmless, and small helpers for all formats."""
+
+import re
+from collections.abc import Iterable
+
+# Control characters, the marks that reorder text, and lone surrogates from undecodable bytes.
+_UNSAFE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
+
+
+def lines(text: str) -> str:
+    """With everything that a terminal would act on spelt out, but line breaks and tabs."""
+    return _UNSAFE.sub(lambda found: found[0].encode("unicode_escape").decode(), text)
+
+
+def plain(text: str) -> str:
+    return lines(text).replace("\n", "\\n").replace("\t", " ")
+
+
+def size(count: float) -> str:
+    for unit, step in (("GB", 1e9), ("MB", 1e6)):
+        if count >= step:
+            return f"{count / step:.1f} {unit}"
+    return f"{count / 1e3:.0f} KB"
+
+
+def listed(items: Iterable[str], most: int) -> str:
+    items = list(items)
+    return ", ".join(items[:most]) + (f" and {len(items) - most} more" if len(items) > most else "")
