@@ -1,0 +1,127 @@
+"""nsysdoc diagnose"""
+
+import sys
+import time
+from enum import Enum
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from nsysdoc.cli import options
+
+if TYPE_CHECKING:
+    from nsysdoc.config import Matrix
+    from nsysdoc.diagnosis.search import Scope
+    from nsysdoc.model.record import Record
+
+
+class Breadth(str, Enum):
+    AUTO = "auto"
+    FULL = "full"
+
+
+def _seconds(text: str) -> typer.models.OptionInfo:
+    option: typer.models.OptionInfo = typer.Option(metavar="SECONDS", help=text, callback=options.seconds)
+    return option
+
+
+def diagnose(
+    command: Annotated[list[str], typer.Argument(metavar="-- [nsys profile FLAGS] APP...", help="What you would run.")],
+    nsys: options.Nsys = None,
+    timeout: Annotated[float | None, _seconds("End each trial after this long.")] = None,
+    budget: Annotated[float | None, _seconds("End the whole diagnosis after this long (default 600).")] = None,
+    max_runs: Annotated[
+        int | None, typer.Option(min=1, metavar="N", help="Start your program at most so often (default 40).")
+    ] = None,
+    repeat: Annotated[int, typer.Option(min=1, metavar="N", help="Good runs needed to call your command healthy.")] = 1,
+    ready: Annotated[
+        str | None, typer.Option(metavar="REGEX", help="Stop a server once its output matches this.")
+    ] = None,
+    observe: Annotated[float | None, _seconds("Watch a program that does not end for this long.")] = None,
+    matrix: Annotated[Breadth, typer.Option(help="With full, also run every row of NVIDIA's ladder.")] = Breadth.AUTO,
+    config: options.Config = None,
+    dry_run: Annotated[bool, typer.Option("--dry-run", help="Show what would be run, and run none of it.")] = False,
+    as_json: options.Json = False,
+    bundle: options.Bundle = Path(),
+    max_size: options.MaxSize = "4MB",
+    redact: options.Redact = None,
+    include_report: options.IncludeReport = False,
+) -> None:
+    """Run trials, name the cause, verify a fix and write a bundle.
+
+    Exits 0 if your command is healthy, 1 if it is not or nothing was concluded, and 2 if nsysdoc could not work.
+    """
+    from nsysdoc.cli.present import present, try_pack
+    from nsysdoc.cli.progress import Progress
+    from nsysdoc.config import matrix_with
+    from nsysdoc.diagnosis import verdict
+    from nsysdoc.diagnosis.search import Scope
+    from nsysdoc.host import folders
+    from nsysdoc.host.inherited import Interrupts
+    from nsysdoc.host.stdin import Stdin
+    from nsysdoc.model.record import Source
+    from nsysdoc.runs.diagnose import investigate
+    from nsysdoc.runs.prepare import record_for
+    from nsysdoc.runs.trial import Bench
+
+    started = time.monotonic()
+    settings = matrix_with(config)
+    packing = options.packing(bundle, max_size, redact, include_report)
+    pattern = options.pattern(ready, "--ready") if ready else None
+    with Interrupts() as interrupts:
+        record = record_for(Source.DIAGNOSE, command, nsys)
+        rank = record.host.rank
+        collective = rank is not None and rank.size > 1
+        scope = Scope(max_runs or settings.max_runs, matrix is Breadth.FULL, repeat, collective)
+        if dry_run:
+            return _show_plan(record, settings, scope, as_json)
+        with folders.scratch(record.host.spare_folder) as scratch:
+            with Progress(settings) as progress:
+                progress.screen.line(_promise(scope), "dim")
+                deadline = started + (budget or settings.budget)
+                bench = Bench(
+                    scratch,
+                    settings,
+                    interrupts,
+                    Stdin(),
+                    deadline,
+                    timeout,
+                    observe,
+                    pattern,
+                    include_report,
+                    progress.on_sample,
+                )
+                record = investigate(record, bench, scope, progress.on_plan, progress.on_trial)
+            written = try_pack(record, settings, scratch, packing)
+        raise typer.Exit(present(verdict.diagnose(record, settings), written, as_json=as_json))
+
+
+def _promise(scope: "Scope") -> str:
+    if scope.collective:
+        return "This is one rank of a job, so your program runs once; any further trials use a stand-in."
+    least = "once" if scope.repeat == 1 else f"{scope.repeat} times"
+    return f"Your program runs {least} if all is well, and at most {scope.max_runs} times (--max-runs) if not."
+
+
+def _show_plan(record: "Record", settings: "Matrix", scope: "Scope", as_json: bool) -> None:
+    from nsysdoc.diagnosis.search import foreseen
+    from nsysdoc.nsys import line
+    from nsysdoc.report import jsondoc
+    from nsysdoc.report.terminal import Screen
+
+    steps = [
+        {"when": when, "command": line.shown(record, plan, settings)}
+        for when, plan in foreseen(record, settings, scope)
+    ]
+    if as_json:
+        sys.stdout.write(
+            jsondoc.dumps({"schema": jsondoc.SCHEMA, "dry_run": True, "max_runs": scope.max_runs, "plan": steps})
+        )
+        return
+    screen = Screen()
+    for step in steps:
+        screen.line(step["when"], "bold")
+        screen.line(step["command"], indent=2)
+    screen.line("Then the remedies that the evidence points to, or a bisection of flags and environment.", "bold")
+    screen.line(_promise(scope))

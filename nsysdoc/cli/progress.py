@@ -1,0 +1,55 @@
+"""Progress on stderr: a live line on a terminal, plain lines in a log."""
+
+from rich.live import Live
+from rich.spinner import Spinner
+from rich.text import Text
+
+from nsysdoc.config import Matrix
+from nsysdoc.diagnosis import wording
+from nsysdoc.diagnosis.history import History
+from nsysdoc.model.process import Sample
+from nsysdoc.model.record import Record
+from nsysdoc.model.trial import Plan
+from nsysdoc.report.terminal import Screen
+from nsysdoc.report.text import plain
+
+_HEARTBEAT = 15  # seconds between the lines that tell a log's reader that a long trial goes on
+
+
+class Progress:
+    def __init__(self, matrix: Matrix) -> None:
+        self.screen = Screen(stderr=True)
+        self._matrix = matrix
+        self._what, self._beats = "", 0
+        self._spinner = Spinner("line")
+        self._live = Live(
+            self._spinner,
+            console=self.screen.console,
+            transient=True,
+            refresh_per_second=8,
+            redirect_stdout=False,
+            redirect_stderr=False,
+        )
+
+    def __enter__(self) -> "Progress":
+        if self.screen.console.is_interactive:
+            self._live.start()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._live.stop()
+        self.screen.line()
+
+    def on_plan(self, plan: Plan) -> None:
+        self._what, self._beats = wording.what(plan, " ".join(self._matrix.stand_in)), 0
+
+    def on_sample(self, sample: Sample) -> None:
+        status = f"{self._what}: {sample.phase}, {sample.at:.0f} s"
+        if self._live.is_started:
+            self._spinner.update(text=Text(plain(status), no_wrap=True, overflow="ellipsis"))
+        elif sample.at // _HEARTBEAT > self._beats:
+            self._beats += 1
+            self.screen.line(status, indent=5)
+
+    def on_trial(self, record: Record) -> None:
+        self.screen.trial(wording.row(History(record, self._matrix), record.trials[-1]))
