@@ -12,6 +12,7 @@ import msgspec
 from nsysdoc.bundle import archives, format
 from nsysdoc.errors import BundleError
 from nsysdoc.model.record import Record
+from nsysdoc.model.trial import LogFacts
 from nsysdoc.nsys.log import HEADER, LogReader
 
 T = TypeVar("T")
@@ -27,6 +28,20 @@ class Received:
     path: Path
     record: Record | None = None
     logs: tuple[LogReader, ...] = ()
+
+    @property
+    def has_cli(self) -> bool:
+        return any(log.is_of_cli for log in self.logs)
+
+    @property
+    def cli_log(self) -> LogFacts:
+        """Of the first run."""
+        facts = (
+            [trial.log for trial in self.record.trials]
+            if self.record
+            else [log.facts() for log in self.logs if log.is_of_cli]
+        )
+        return facts[0] if facts else LogFacts()
 
 
 def read(path: Path) -> Received:

@@ -151,7 +151,7 @@ class _Contents:
 @contextlib.contextmanager
 def _spooled(pieces: Iterable[bytes], folder: Path) -> Iterator[tuple[IO[bytes], int]]:
     """tar needs a member's size before its data."""
-    with tempfile.SpooledTemporaryFile(16 << 20, dir=folder) as spool:
+    with tempfile.SpooledTemporaryFile(16 << 20, dir=str(folder)) as spool:
         size = sum(map(spool.write, pieces))
         spool.seek(0)
         yield spool, size
@@ -159,7 +159,8 @@ def _spooled(pieces: Iterable[bytes], folder: Path) -> Iterator[tuple[IO[bytes],
 
 def _raw_files(scratch: Path) -> tuple[dict[str, Path], list[format.Cut]]:
     """By their names in the bundle. Those are made here, so they can hold nothing of the user's."""
-    files, left_out = {}, []
+    files: dict[str, Path] = {}
+    left_out = []
     for folder in sorted((scratch / "trials").glob("[0-9]*")):
         prefix = f"trials/{folder.name}"
         own = (folder / name for name in ("stdout.txt", "stderr.txt", "nvlog.config"))

@@ -7,7 +7,7 @@ from typing import Annotated
 import typer
 
 from nsysdoc import __version__
-from nsysdoc.cli import diagnose
+from nsysdoc.cli import diagnose, explain
 from nsysdoc.errors import NsysdocError
 from nsysdoc.report.text import plain
 
@@ -15,6 +15,7 @@ app = typer.Typer(
     no_args_is_help=True, pretty_exceptions_enable=False, context_settings={"help_option_names": ["-h", "--help"]}
 )
 app.command(context_settings={"allow_interspersed_args": False})(diagnose.diagnose)
+app.command()(explain.explain)
 
 
 def _show_version(wanted: bool) -> None:

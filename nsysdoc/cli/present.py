@@ -35,13 +35,21 @@ def try_pack(record: Record, matrix: Matrix, scratch: Path | None, packing: Pack
 
 
 def present(
-    answer: Answer, bundle: Written | BundleError | None, *, as_json: bool, stderr: bool = False, **more: Any
+    answer: Answer,
+    bundle: Written | BundleError | None,
+    *,
+    as_json: bool,
+    stderr: bool = False,
+    source: str | None = None,
+    **more: Any,
 ) -> int:
     screen = Screen(stderr=as_json or stderr)
     if as_json:
         written = bundle if isinstance(bundle, Written) else None
         safety = {"bundle_safe": written.safe} if written else {}
-        sys.stdout.write(jsondoc.dumps(jsondoc.of_answer(answer, written and str(written.path), **safety, **more)))
+        sys.stdout.write(
+            jsondoc.dumps(jsondoc.of_answer(answer, str(written.path) if written else source, **safety, **more))
+        )
     else:
         screen.answer(answer)
     show_bundle(screen, bundle)

@@ -20,14 +20,19 @@ class Terminal:
         self._closed = False
 
     def spawn(self, argv: Sequence[str], env: Mapping[str, str], descriptors: Sequence[int]) -> int:
+        def before_exec() -> None:
+            for descriptor in descriptors:
+                os.set_inheritable(descriptor, True)
+
         class Passing(pexpect.spawn):  # type: ignore[type-arg]
             def _spawnpty(self, args: Any, **options: Any) -> Any:
-                options["preexec_fn"] = lambda: [os.set_inheritable(descriptor, True) for descriptor in descriptors]
-                return ptyprocess.PtyProcess.spawn(args, pass_fds=descriptors, **options)
+                options["preexec_fn"] = before_exec
+                process = ptyprocess.PtyProcess.spawn(args, pass_fds=descriptors, **options)
+                process.delayafterclose = 0.005
+                return process
 
         columns, rows = shutil.get_terminal_size()
         self._child = Passing(argv[0], list(argv[1:]), env=env, dimensions=(rows, columns), use_poll=True)
-        self._child.ptyproc.delayafterclose = 0.005
         self._copier = threading.Thread(target=self._copy, daemon=True)
         self._copier.start()
         return int(self._child.pid or 0)

@@ -61,6 +61,7 @@ class Tree:
         found: dict[int, Process] = {}
         for pid, stat in stats.items():
             old = self._known.get(pid)
+            role: Role
             if old and old.role is Role.APP and old.name == stat.name != "nsys-launcher":
                 role, argv = old.role, old.argv
             else:

@@ -35,6 +35,7 @@ AWAITED = {
 
 class Harmless(Strict, frozen=True):
     pattern: str
+    example: str
     why: str
 
 
@@ -64,7 +65,7 @@ class LogReader:
         self.steps = 0
         self.records = 0
         self.pid: int | None = None
-        self.is_cli = False
+        self._talks_to_agent = False
         self.is_agent = False
         self.cut_off = False  # it ends in mid-line
         self.launcher_done = False
@@ -82,6 +83,11 @@ class LogReader:
     @property
     def collecting(self) -> bool:
         return self.state in ("Collection", "RangeCollection")
+
+    @property
+    def is_of_cli(self) -> bool:
+        """The agent is the same program, and its log begins in the same way."""
+        return self.phase is not None and (self._talks_to_agent or not self.is_agent)
 
     def facts(self) -> LogFacts:
         return LogFacts(
@@ -121,7 +127,7 @@ class LogReader:
             self._version = version_in(text)
             self._reach(Phase.PREFLIGHT)
         elif logger == "quadd_agent_api":
-            self.is_cli |= text.startswith("Create local AgentAPI")
+            self._talks_to_agent |= text.startswith("Create local AgentAPI")
             for phase, starts in _AGENT_API.items():
                 if text.startswith(starts):
                     self._reach(phase)
@@ -134,7 +140,7 @@ class LogReader:
             self.launcher_done |= text.startswith("Intermediate process exited: 0")
 
     def _reach(self, phase: Phase) -> None:
-        self.is_cli |= phase is not Phase.PREFLIGHT
+        self._talks_to_agent |= phase is not Phase.PREFLIGHT
         if phase is not self.phase:
             self.phase = phase
             self.marks.setdefault(phase, (self.clock[1] - self.clock[0]) % 86400)

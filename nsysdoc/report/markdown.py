@@ -42,7 +42,8 @@ def post(record: Record, answer: Answer, shortened: Sequence[str] = ()) -> str:
     if trial and (logged := log_lines(trial)):
         parts += [f"## Log of trial {trial.number}", block("\n".join(logged))]
         if trial.stall:
-            parts.append(f"The line that never comes is {code(AWAITED[trial.stall.phase][0])}, which would mean that {AWAITED[trial.stall.phase][1]}.")  # fmt: skip
+            awaited, meaning = AWAITED[trial.stall.phase]
+            parts.append(f"The line that never comes is {code(awaited)}, which would mean that {meaning}.")
     full = [str(t.number) for t in record.trials if t.plan.full_log]
     closing = f"Made by nsysdoc {__version__}. The attached bundle has each trial's logs, output and process snapshot"
     closing += f", and the full log (`+ 100iwef global`) of trial {', '.join(full)}." if full else "."

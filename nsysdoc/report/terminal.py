@@ -52,7 +52,7 @@ class Screen:
         self.headline(answer.summary, good=None if answer.verdict is Verdict.INCONCLUSIVE else healthy)
         for index, finding in enumerate(answer.findings[:MAX_FINDINGS]):
             kind = "Also" if index else "Seen" if answer.verdict is Verdict.INCONCLUSIVE else "Cause"
-            self.finding(finding, "Note" if healthy else f"{kind} ({finding.confidence})")
+            self.finding(finding, "Note" if healthy or not finding.advice else f"{kind} ({finding.confidence})")
         self.field("Also", (finding.title for finding in answer.findings[MAX_FINDINGS:]))
         self.field("Ruled out", ["; ".join(answer.ruled_out)])
         self.field("Stopped early", [answer.stopped_by])

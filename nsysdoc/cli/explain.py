@@ -1,0 +1,60 @@
+"""nsysdoc explain"""
+
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from nsysdoc.cli import options
+
+_SHOWN = 12
+
+
+def explain(
+    paths: Annotated[
+        list[Path], typer.Argument(metavar="PATH...", help="Bundles; or a folder, archive or file of nvlogs.")
+    ],
+    as_json: options.Json = False,
+) -> None:
+    """Diagnose bundles or raw logs again, with no nsys or GPU. Nothing in them is ever run.
+
+    With two, GOOD BAD, it shows what differs. With the bundles of many ranks, it names the odd ones.
+    """
+    import msgspec
+
+    from nsysdoc.cli.present import present
+    from nsysdoc.report.terminal import Screen
+    from nsysdoc.runs.explain import explain_all
+
+    result = explain_all(paths)
+    more: dict[str, Any] = (
+        {"differences": result.differences, "groups": result.groups, "warnings": result.warnings}
+        if len(paths) > 1
+        else {}
+    )
+    answer, screen = result.answer, Screen(stderr=as_json)
+    screen.field("Warning", result.warnings, "bold yellow", width=8)
+    if not as_json and result.groups:
+        for group in result.groups:
+            phrases = [difference.phrase() for difference in group.differences[:3]]
+            line = "; ".join((f"{group.who} {group.outcome}", *phrases[:1]))
+            screen.headline(line, good=True if group.outcome == "healthy" else False if group.odd else None)
+            screen.field("", phrases[1:], width=2)
+        screen.line()
+        answer = msgspec.structs.replace(answer, summary=f"{result.groups[0].who}: {answer.summary}")
+    code = present(answer, None, as_json=as_json, source=result.bundle, **more)
+    if not as_json and len(paths) == 2 and not result.groups:
+        screen.line()
+        screen.line(
+            "What differs, likeliest cause first" if result.differences else "Nothing that was recorded differs", "bold"
+        )
+        if rows := [(d.what[:70], d.good[:40], d.bad[:60]) for d in result.differences[:_SHOWN]]:
+            screen.table(("", "good", "bad"), rows)
+        screen.field(
+            "", [f"and {len(result.differences) - _SHOWN} more in --json"] * (len(result.differences) > _SHOWN), width=1
+        )
+    elif not as_json and len(answer.trials) > 1 and not result.groups:
+        screen.line()
+        for row in answer.trials[:_SHOWN]:
+            screen.trial(row)
+    raise typer.Exit(code)

@@ -1,0 +1,150 @@
+"""A private folder and environment in which one fault is staged for real nsys."""
+
+import json
+import os
+import shutil
+import subprocess
+import sys
+import tarfile
+import time
+from dataclasses import dataclass
+from pathlib import Path
+
+import psutil
+import pytest
+
+FAULTS = Path(__file__).parent / "faults"
+DATA = Path(__file__).parent / "data"
+TOKEN = "hf_q7MadeUpZx81ForTheTestsLk29Vb04nR"
+NSYSDOC = [sys.executable, "-m", "nsysdoc"]
+# For apps that misbehave only under some flags: what nsys puts into their environment for each tracer.
+TRACED = """import os, threading
+osrt, nvtx = "QUADD_OS_RUNTIME_CONFIG" in os.environ, "NVTX_INJECTION64_PATH" in os.environ
+cuda, profiled = "QUADD_CUDA_CONFIG" in os.environ, "NSYS_PROFILING_SESSION_ID" in os.environ
+"""
+
+
+def need(program):
+    """In CI a missing tool is a failure."""
+    if not (path := shutil.which(program)):
+        (pytest.fail if os.environ.get("CI") else pytest.skip)(f"{program} is not installed")
+    return path
+
+
+def wait_until(condition, seconds=60):
+    deadline = time.monotonic() + seconds
+    while not (result := condition()):
+        assert time.monotonic() < deadline, "it never happened"
+        time.sleep(0.02)
+    return result
+
+
+def members(bundle):
+    with tarfile.open(bundle) as archive:
+        return {member.name.partition("/")[2]: archive.extractfile(member).read() for member in archive}
+
+
+@dataclass
+class Ran:
+    code: int
+    out: str
+    err: str
+
+    @property
+    def json(self):
+        return json.loads(self.out)
+
+
+class Lab:
+    def __init__(self, root, nsys):
+        self.root, self.nsys = root, nsys
+        self.cwd, self.tmp, self.bin = (root / name for name in ("cwd", "tmp", "bin"))
+        for folder in (self.cwd, self.tmp, self.bin):
+            folder.mkdir()
+        (self.bin / "nsys").symlink_to(nsys)
+        (self.bin / "python").symlink_to(os.path.realpath(sys.executable))
+        self.env = {"PATH": f"{self.bin}:/usr/bin:/bin", "HOME": str(root), "TMPDIR": str(self.tmp), "HF_TOKEN": TOKEN}
+        self.prefix = []
+        self.bystanders = []
+        self.app("print('APP_RAN')")
+
+    def app(self, source):
+        (self.cwd / "main.py").write_text(source + "\n")
+
+    def script(self, name, body):
+        (self.bin / name).write_text(f"#!/bin/sh\n{body}\n")
+        (self.bin / name).chmod(0o755)
+
+    def build(self, source, target, *flags):
+        path = self.root / target
+        path.parent.mkdir(exist_ok=True)
+        shared = ["-shared", "-fPIC"] if ".so" in target else []
+        subprocess.run([need("cc"), *shared, "-o", path, FAULTS / source, *flags, "-pthread", "-ldl"], check=True)
+        return str(path)
+
+    def nvml(self, behaviour):
+        self.env["LD_LIBRARY_PATH"] = os.path.dirname(self.build("nvml.c", "vgpu/libnvidia-ml.so.1", f"-D{behaviour}"))
+
+    def lock_file(self):
+        self.run(["nsys", "profile", "-t", "none", "-s", "none", "-o", self.root / "warm", "true"])
+        return next(self.tmp.glob("nvidia/nsight_systems/NSys-SessionManager.lock*"))
+
+    def damage_state(self):
+        Path(str(self.lock_file()).replace(".lock", "")).write_bytes(b"")
+
+    def start(self, argv, **options):
+        options = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE, **options}
+        argv = [*self.prefix, *map(str, argv)]
+        return subprocess.Popen(argv, cwd=self.cwd, env=self.env, text=True, errors="replace", **options)
+
+    def finish(self, process, stdin=None):
+        out, err = process.communicate(stdin, timeout=300)
+        assert "Traceback (most" not in (err or "") or "nsysdoc/" not in err, err
+        return Ran(process.returncode, out, err)
+
+    def run(self, argv, stdin=None):
+        return self.finish(self.start(argv, stdin=subprocess.DEVNULL if stdin is None else subprocess.PIPE), stdin)
+
+    def nsysdoc(self, *words, stdin=None):
+        return self.run([*NSYSDOC, *words], stdin)
+
+    def diagnose(self, *command, options=(), stdin=None):
+        """The answer, once all that must hold of any diagnosis has been checked."""
+        ran = self.nsysdoc("diagnose", "--json", *options, "--", *(command or ("python", "main.py")), stdin=stdin)
+        assert ran.code in (0, 1), ran.err
+        answer = ran.json
+        print(ran.err, json.dumps(answer["findings"], indent=1), answer["culprits"], answer["fix"])
+        assert ran.code == (answer["verdict"] != "healthy")
+        assert not self.strays()
+        assert answer["bundle_safe"]
+        assert not any(TOKEN.encode() in data for data in members(self.cwd / answer["bundle"]).values())
+        return answer
+
+    def assert_cured(self, answer):
+        """Paste the fix into a shell, as a user would."""
+        assert answer["fix"]["verified"]
+        ran = self.run(["bash", "-c", f'{answer["fix"]["command"]} >../pasted 2>&1; s=$?; rm -rf "$nsys_dir"; exit $s'])
+        assert ran.code == 0
+        assert "APP_RAN" in (self.root / "pasted").read_text()
+        assert any(report.stat().st_size > 1000 for report in self.cwd.rglob("*.nsys-rep"))
+
+    def strays(self):
+        """Live processes that were started from this lab, known by their HOME."""
+        found = []
+        for process in psutil.process_iter():
+            try:
+                if process.environ().get("HOME") == str(self.root) and process.status() != psutil.STATUS_ZOMBIE:
+                    found.append(process)
+            except psutil.Error:
+                pass
+        return [process for process in found if process.pid not in {b.pid for b in self.bystanders}]
+
+    def close(self):
+        for process in (*self.bystanders, *self.strays()):
+            try:
+                process.kill()
+            except psutil.Error:
+                pass
+        for process in self.bystanders:
+            process.communicate()
+        shutil.rmtree(self.root, ignore_errors=True)

@@ -1,0 +1,153 @@
+"""Real nsys, from the start of the app to the report."""
+
+import os
+import socket
+import subprocess
+from pathlib import Path
+
+import pytest
+from lab import TRACED, members
+
+SERVER = "import http.server as h\nh.HTTPServer(('127.0.0.1', 0), h.BaseHTTPRequestHandler).serve_forever()"
+
+
+def ids(answer):
+    return [finding["id"] for finding in answer["findings"]]
+
+
+def test_a_healthy_app_runs_once_and_leaves_only_a_bundle(lab):
+    lab.env |= {"http_proxy": "http://127.0.0.1:9", "LANG": "xx_XX.UTF-8"}
+    lab.prefix = ["env", "--block-signal=CHLD", "--ignore-signal=CHLD"]
+    answer = lab.diagnose()
+    assert (answer["verdict"], answer["phase"], answer["fix"], len(answer["trials"])) == ("healthy", None, None, 1)
+    assert {path.name for path in lab.cwd.iterdir()} == {"main.py", Path(answer["bundle"]).name}
+    assert not [*lab.tmp.glob("*.qdstrm"), *lab.tmp.rglob("quadd_session_*")]
+
+
+@pytest.mark.parametrize(
+    "source",
+    [
+        "import time; time.sleep(7)",
+        "import time\nend = time.time() + 4\nwhile time.time() < end: pass",
+        "import signal, threading\nsignal.signal(signal.SIGALRM, lambda *_: exit())\nsignal.alarm(3)\nthreading.Event().wait()",
+        "import subprocess; subprocess.run(['sleep', '3'], capture_output=True)",
+        "import subprocess; subprocess.Popen(['sleep', '1'])",
+        "print('Connection to Agent lost\\nImporter error status: x\\nFailed to probe the process (sync). Timeout: 75 sec')",
+    ],
+    ids=["quiet", "busy", "awaits-alarm", "awaits-child", "brief-orphan", "talks-like-nsys"],
+)
+def test_slow_or_odd_is_not_stuck(lab, source):
+    lab.app(source)
+    answer = lab.diagnose()
+    assert (answer["verdict"], answer["app_runs"], answer["trials"][0]["exit_code"]) == ("healthy", 1, 0)
+
+
+@pytest.mark.parametrize(
+    ("source", "options", "reason"),
+    [
+        ("import time; time.sleep(3)\n" + SERVER, [], "serving"),
+        ("print('up on 8000', flush=True)\nwhile True: pass", ["--ready", r"up on \d+"], "ready"),
+        ("while True: pass", ["--observe", "1"], "observe"),
+    ],
+)
+def test_an_app_that_never_ends_is_stopped_and_its_report_checked(lab, source, options, reason):
+    lab.app(source)
+    answer = lab.diagnose(options=options)
+    assert (answer["verdict"], answer["app_runs"]) == ("healthy", 1)
+    assert reason in answer["summary"]
+    assert answer["trials"][0]["result"].startswith("report written")
+
+
+def test_duration_ends_the_app_with_143_and_that_is_healthy(lab):
+    answer = lab.diagnose("nsys", "profile", "--dur", "1", "sleep", "30")
+    assert (answer["verdict"], answer["trials"][0]["exit_code"]) == ("healthy", 143)
+
+
+@pytest.mark.parametrize(
+    "command", [("python", "-c", "import no_such_module"), ("sh", "-c", "kill -SEGV $$"), ("no-such-program",)]
+)
+def test_an_app_that_fails_by_itself(lab, command):
+    answer = lab.diagnose(*command)
+    assert (answer["verdict"], answer["fix"], len(answer["trials"])) == ("app-problem", None, 2)
+
+
+def test_an_app_that_deadlocks_by_itself_has_its_stack_recorded(lab):
+    lab.app("import threading\ndef wait_for_nobody():\n    threading.Event().wait()\nwait_for_nobody()")
+    answer = lab.diagnose()
+    assert (answer["verdict"], answer["phase"]) == ("app-problem", "app-run")
+    stacks = members(lab.cwd / answer["bundle"])["trials/01/stacks.txt"]
+    assert b"wait_for_nobody" in stacks if os.getuid() == 0 else b"py-spy on python" in stacks
+
+
+def test_piped_input_reaches_every_trial(lab):
+    lab.app(TRACED + "import sys\nassert sys.stdin.read() == 'the prompt' and not osrt")
+    answer = lab.diagnose("nsys", "profile", "-t", "cuda,osrt", "python", "main.py", stdin="the prompt")
+    assert answer["fix"]["command"] == "nsys profile -t cuda python main.py"
+
+
+def test_injected_threads_keep_the_app_alive(lab):
+    answer = lab.diagnose(lab.build("leaves_main.c", "app"))
+    assert (answer["verdict"], answer["phase"], ids(answer)) == ("hang", "app-exit", ["injected-threads"])
+    lab.assert_cured(answer)
+
+
+def test_an_orphan(lab):
+    lab.app("import subprocess; subprocess.Popen(['tail', '-f', '/dev/null']); print('APP_RAN')")
+    answer = lab.diagnose()
+    assert (answer["verdict"], answer["culprits"]) == ("hang", ["tail"])
+    assert answer["fix"]["command"] == "nsys profile --wait=primary python main.py"
+
+
+def test_the_agent_is_killed(lab):
+    lab.app(
+        "import os, time, pathlib\nfor p in pathlib.Path('/proc').glob('[0-9]*'):\n    try:\n"
+        "        ours = f'HOME={os.environ[\"HOME\"]}\\0'.encode() in (p / 'environ').read_bytes()\n"
+        "        if ours and b'--start-agent' in (p / 'cmdline').read_bytes(): os.kill(int(p.name), 9)\n"
+        "    except OSError: pass\ntime.sleep(0.5)"
+    )
+    answer = lab.diagnose(options=["--max-runs", "2"])
+    assert (answer["verdict"], ids(answer), answer["app_runs"]) == ("no-report", ["agent-lost"], 2)
+
+
+@pytest.mark.parametrize(
+    ("flags", "finding"),
+    [
+        (["-y", "30"], "starts-too-late"),
+        (["-c", "cudaProfilerApi", "--capture-range-end=stop"], "capture-range-never-starts"),
+        (["-c", "nvtx", "-p", "step"], "capture-range-never-starts"),
+        (["-o", "not/there/yet"], "output-path"),
+    ],
+)
+def test_exit_0_without_a_report(lab, flags, finding):
+    answer = lab.diagnose("nsys", "profile", *flags, "python", "main.py")
+    assert (answer["verdict"], ids(answer)) == ("no-report", [finding])
+    assert not (lab.cwd / "not").exists()
+    assert not list(lab.tmp.glob("*.nsys-rep"))
+    lab.assert_cured(answer)
+
+
+def test_an_old_report_is_in_the_way_and_is_not_touched(lab):
+    (lab.cwd / "old.nsys-rep").write_text("precious")
+    answer = lab.diagnose("nsys", "profile", "-o", "old", "python", "main.py")
+    assert (answer["verdict"], answer["fix"]["command"]) == ("no-report", "nsys profile -o old -f true python main.py")
+    assert (lab.cwd / "old.nsys-rep").read_text() == "precious"
+
+
+def test_an_importer_that_loads_a_broken_library(lab):
+    (lab.root / "lib").mkdir()
+    (lab.root / "lib/libdw.so.1").touch()
+    lab.env["LD_LIBRARY_PATH"] = str(lab.root / "lib")
+    answer = lab.diagnose()
+    assert (answer["verdict"], ids(answer)) == ("no-report", ["importer-unusable"])
+    assert "libdw.so.1" in answer["findings"][0]["title"]
+    lab.assert_cured(answer)
+
+
+def test_a_silent_symbol_server(lab):
+    if "version 2026" not in subprocess.check_output([lab.nsys, "--version"], text=True):
+        pytest.skip("only nsys 2026 asks debuginfod")
+    with socket.create_server(("127.0.0.1", 0), backlog=64) as server:
+        lab.env["DEBUGINFOD_URLS"] = f"http://127.0.0.1:{server.getsockname()[1]}"
+        answer = lab.diagnose()
+        assert (answer["phase"], answer["culprits"]) == ("report", ["DEBUGINFOD_URLS"])
+        lab.assert_cured(answer)

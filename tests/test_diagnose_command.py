@@ -1,0 +1,130 @@
+"""The options of `diagnose`, its screen, and how it ends."""
+
+import json
+import signal
+
+import pexpect
+import pytest
+from lab import NSYSDOC, TRACED, members, wait_until
+
+WAITS = "import pathlib, time; pathlib.Path('../started').touch(); time.sleep(600)"
+
+
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
+def test_a_signal_leaves_a_bundle_and_nothing_else(lab, number):
+    lab.app(WAITS)
+    process = lab.start([*NSYSDOC, "diagnose", "--json", "--", "python", "main.py"])
+    wait_until((lab.root / "started").exists)
+    process.send_signal(number)
+    answer = lab.finish(process).json
+    assert (process.returncode, answer["verdict"], answer["stopped_by"]) == (1, "inconclusive", f"by {number.name}")
+    assert "trials/01/snapshot.txt" in members(lab.cwd / answer["bundle"])
+    assert not lab.strays()
+    assert [path.name for path in lab.tmp.iterdir()] == ["nvidia"]
+
+
+def test_even_sigkill_leaves_no_process(lab):
+    lab.app(WAITS)
+    process = lab.start([*NSYSDOC, "diagnose", "--", "python", "main.py"])
+    wait_until((lab.root / "started").exists)
+    assert len(lab.strays()) >= 5
+    process.kill()
+    wait_until(lambda: not lab.strays())
+    process.communicate()
+
+
+def test_the_first_trial_is_faithful(lab):
+    lab.app("import json, os; json.dump(dict(os.environ), open('../seen', 'w'))")
+    lab.env["ODD"] = "a b\n'c'"
+    lab.run(["nsys", "profile", "-o", "../plain", "python", "main.py"])
+    plain = json.loads((lab.root / "seen").read_text())
+    lab.diagnose()
+    seen = json.loads((lab.root / "seen").read_text())
+    assert seen.keys() - plain.keys() == {"NVLOG_CONFIG_FILE"}
+    assert {name: seen[name] for name in lab.env} == {name: plain[name] for name in lab.env}
+
+
+def test_dry_run_runs_nothing(lab):
+    lab.app("open('../ran', 'w')")
+    ran = lab.nsysdoc("diagnose", "--dry-run", "--", "nsys", "profile", "-t", "cuda", "python", "main.py")
+    assert ran.code == 0
+    assert "nsys profile -t cuda python main.py" in ran.out
+    assert not (lab.root / "ran").exists()
+    assert [path.name for path in lab.cwd.iterdir()] == ["main.py"]
+
+
+def test_timeout_ends_a_trial(lab):
+    lab.nvml("SLEEP")
+    (lab.root / "patient.yaml").write_text("limits: {startup_idle: 900, startup: 900}")
+    answer = lab.diagnose(options=["--timeout", "4", "--config", lab.root / "patient.yaml"])
+    assert answer["trials"][0]["result"] == "hangs in preflight (timeout)"
+
+
+def test_budget_ends_the_diagnosis(lab):
+    lab.nvml("SLEEP")
+    answer = lab.diagnose(options=["--budget", "2"])
+    assert (answer["verdict"], len(answer["trials"])) == ("inconclusive", 1)
+    assert "--budget" in answer["stopped_by"]
+
+
+def test_max_runs_caps_the_app_and_leaves_the_fix_unverified(lab):
+    lab.app("open('../runs', 'a').write('.')")
+    answer = lab.diagnose("nsys", "profile", "--delay=30", "python", "main.py", options=["--max-runs", "1"])
+    assert (lab.root / "runs").read_text() == "."
+    assert (answer["fix"]["command"], answer["fix"]["verified"]) == ("nsys profile python main.py", False)
+
+
+def test_full_matrix_prints_nvidias_table(lab):
+    lab.app(TRACED + "assert not osrt")
+    ran = lab.nsysdoc("diagnose", "--matrix", "full", "--", "nsys", "profile", "-t", "cuda", "python", "main.py")
+    table = {row.split("  ")[0]: row for row in ran.out.splitlines()}
+    assert "exit 1" in table["-t osrt"]
+    assert all(
+        "report written" in table[name] for name in ("echo 0", "-t cuda", "-t nvtx", "-t none -s none --cpuctxsw=none")
+    )
+
+
+def test_a_fault_that_needs_a_terminal_shows_on_one(lab):
+    lab.app(TRACED + "assert not (os.isatty(0) and osrt)")
+    words = ["diagnose", "--", "nsys", "profile", "-t", "cuda,osrt", "python", "main.py"]
+    assert lab.nsysdoc(*words).code == 0
+    child = pexpect.spawn(NSYSDOC[0], [*NSYSDOC[1:], *words], cwd=lab.cwd, env=lab.env | {"TERM": "xterm"}, timeout=200)
+    child.expect("your command: app-run")  # the live line
+    child.expect("The fault comes with -t osrt")
+    child.expect(pexpect.EOF)
+    assert child.wait() == 1
+    assert not lab.strays()
+
+
+def test_the_answer_fits_a_screen_and_escapes_stay_text(lab):
+    lab.nvml("BLOCK")
+    ran = lab.nsysdoc("diagnose", "--", "python", "main.py", "\x1b[2J[bold]$(touch x)")
+    assert len(ran.out.splitlines()) <= 24
+    assert "\x1b" not in ran.out + ran.err
+    assert "$'\\x1b[2J[bold]$(touch x)'" in ran.out
+
+
+def test_a_bundle_that_cannot_be_written_there_goes_elsewhere(lab):
+    ran = lab.nsysdoc("diagnose", "--json", "--bundle", "/proc/nowhere", "--", "true")
+    assert (ran.code, ran.json["verdict"]) == (0, "healthy")
+    assert "cannot write a bundle in /proc/nowhere" in ran.err
+    (lab.cwd / ran.json["bundle"]).unlink()
+
+
+@pytest.mark.parametrize(
+    ("words", "message"),
+    [
+        (["--nsys", "/no/nsys", "--", "true"], "/no/nsys does not exist"),
+        (["--", "nsys", "stats", "x"], "only `nsys profile`"),
+        (["--", "sudo", "nsys", "profile", "x"], "`sudo` stands between"),
+        (["--", "nsys", "profile", "--stats", "./app"], "`./app` was read as the value of --stats"),
+        (["--ready", "(", "--", "true"], "--ready (: not a regular expression"),
+        (["--max-size", "4", "--", "true"], "--max-size 4"),
+        (["--timeout", "nan", "--", "true"], "above 0"),
+        (["--config", "none.yaml", "--", "true"], "none.yaml: No such file"),
+    ],
+)
+def test_bad_usage_is_named(lab, words, message):
+    ran = lab.nsysdoc("diagnose", *words)
+    assert (ran.code, ran.out) == (2, "")
+    assert message in ran.err
