@@ -6,7 +6,9 @@ full: |
   Format $sevc$time|${name:0}|PID${pid:0}|TID${tid:0}|${file:0}:${line:0}[${sfunc:0}]:$text
 
 # Only the CLI's milestones. The full log also writes from inside the app, which changes its timing.
+# A name matches by prefix, and the agent's quadd_daemon_* loggers write for as long as it collects.
 lean: |
+  - 100iwef quadd_daemon_
   + 100iwef quadd_agent_api
   + 100iwef quadd_agent_controller
   + 100iwef quadd_common_process_resumer

@@ -217,6 +217,13 @@
   title: Something killed nsys before it had written the report
   advice: Ray, Slurm and the out-of-memory killer do that. Stop the session first, and give it time to write.
 
+- id: stray-agent
+  verdicts: [inconclusive]
+  sign: running.stray_agent
+  seen_as: An agent runs on after its `nsys profile` was killed.
+  title: Agent {pid} has outlived its `nsys profile`
+  advice: "`nsysdoc attach --salvage PID` saves what it has collected. After that it is safe to kill."
+
 - id: stuck-app
   verdicts: [hang]
   phases: [app-run]

@@ -1,15 +1,35 @@
-"""The entry point."""
+"""The entry point, and the one place where errors become messages."""
 
+import os
 import sys
+
+from nsysdoc.errors import NsysdocError
+
+
+def _run(arguments: list[str]) -> int:
+    if arguments[:1] == ["profile"] and arguments[1:2] not in ([], ["-h"], ["--help"]):
+        from nsysdoc.cli import profile
+
+        return profile.main(arguments[1:])
+    from nsysdoc.cli.app import app
+
+    app(arguments, prog_name="nsysdoc")
+    return 0
 
 
 def main() -> None:
     if sys.platform != "linux":
         sys.exit("nsysdoc runs on Linux only")
     try:
-        from nsysdoc.cli.app import run
+        sys.exit(_run(sys.argv[1:]))
+    except NsysdocError as error:
+        from nsysdoc.report.text import plain
 
-        sys.exit(run(sys.argv[1:]))
+        print(f"nsysdoc: {plain(str(error))}", *([plain(error.hint)] if error.hint else []), sep="\n", file=sys.stderr)
+        sys.exit(2)
+    except BrokenPipeError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), 1)
+        sys.exit(2)
     except KeyboardInterrupt:  # only before a run has begun or after it is over; runs note signals themselves
         sys.exit(130)
 

@@ -1,5 +1,6 @@
 """A private folder and environment in which one fault is staged for real nsys."""
 
+import contextlib
 import json
 import os
 import shutil
@@ -141,10 +142,8 @@ class Lab:
 
     def close(self):
         for process in (*self.bystanders, *self.strays()):
-            try:
+            with contextlib.suppress(psutil.Error):
                 process.kill()
-            except psutil.Error:
-                pass
         for process in self.bystanders:
             process.communicate()
         shutil.rmtree(self.root, ignore_errors=True)

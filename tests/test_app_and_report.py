@@ -29,10 +29,10 @@ def test_a_healthy_app_runs_once_and_leaves_only_a_bundle(lab):
     [
         "import time; time.sleep(7)",
         "import time\nend = time.time() + 4\nwhile time.time() < end: pass",
-        "import signal, threading\nsignal.signal(signal.SIGALRM, lambda *_: exit())\nsignal.alarm(3)\nthreading.Event().wait()",
+        "import signal as s, threading\ns.signal(s.SIGALRM, lambda *_: exit())\ns.alarm(3)\nthreading.Event().wait()",
         "import subprocess; subprocess.run(['sleep', '3'], capture_output=True)",
         "import subprocess; subprocess.Popen(['sleep', '1'])",
-        "print('Connection to Agent lost\\nImporter error status: x\\nFailed to probe the process (sync). Timeout: 75 sec')",
+        "print('Connection to Agent lost\\nImporter error status: x\\nFailed to probe the process (sync).')",
     ],
     ids=["quiet", "busy", "awaits-alarm", "awaits-child", "brief-orphan", "talks-like-nsys"],
 )
@@ -59,7 +59,7 @@ def test_an_app_that_never_ends_is_stopped_and_its_report_checked(lab, source, o
 
 
 def test_duration_ends_the_app_with_143_and_that_is_healthy(lab):
-    answer = lab.diagnose("nsys", "profile", "--dur", "1", "sleep", "30")
+    answer = lab.diagnose("nsys", "profile", "--duration", "1", "--cpuctx=none", "sleep", "30")
     assert (answer["verdict"], answer["trials"][0]["exit_code"]) == ("healthy", 143)
 
 

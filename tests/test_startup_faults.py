@@ -55,7 +55,7 @@ def test_damaged_state_file_is_left_as_it_is(lab):
 
 
 def test_lock_held_by_a_stopped_process_which_survives(lab):
-    hold = "import fcntl, os, sys; file = open(sys.argv[1], 'r+'); fcntl.lockf(file, fcntl.LOCK_EX); os.kill(os.getpid(), 19)"
+    hold = "import fcntl, os, sys; f = open(sys.argv[1], 'r+'); fcntl.lockf(f, fcntl.LOCK_EX); os.kill(os.getpid(), 19)"
     holder = lab.start([sys.executable, "-c", hold, lab.lock_file()])
     lab.bystanders.append(holder)
     wait_until(lambda: psutil.Process(holder.pid).status() == psutil.STATUS_STOPPED)

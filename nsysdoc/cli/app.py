@@ -1,20 +1,19 @@
-"""The commands put together, and the one place where errors become messages."""
+"""The commands put together."""
 
-import os
-import sys
 from typing import Annotated
 
 import typer
 
 from nsysdoc import __version__
-from nsysdoc.cli import diagnose, explain
-from nsysdoc.errors import NsysdocError
-from nsysdoc.report.text import plain
+from nsysdoc.cli import attach, check, diagnose, explain, profile_help
 
 app = typer.Typer(
     no_args_is_help=True, pretty_exceptions_enable=False, context_settings={"help_option_names": ["-h", "--help"]}
 )
 app.command(context_settings={"allow_interspersed_args": False})(diagnose.diagnose)
+app.command()(profile_help.profile)
+app.command()(attach.attach)
+app.command()(check.check)
 app.command()(explain.explain)
 
 
@@ -34,15 +33,3 @@ def _main(
 
     Start with: nsysdoc diagnose -- python main.py
     """
-
-
-def run(arguments: list[str]) -> int:
-    try:
-        app(arguments, prog_name="nsysdoc")
-    except NsysdocError as error:
-        print(f"nsysdoc: {plain(str(error))}", *([plain(error.hint)] if error.hint else []), sep="\n", file=sys.stderr)
-        return 2
-    except BrokenPipeError:
-        os.dup2(os.open(os.devnull, os.O_WRONLY), 1)
-        return 2
-    return 0

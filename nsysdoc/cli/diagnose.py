@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from nsysdoc.cli import options
+from nsysdoc.cli.values import packing_of, pattern_of
 
 if TYPE_CHECKING:
     from nsysdoc.config import Matrix
@@ -67,8 +68,8 @@ def diagnose(
 
     started = time.monotonic()
     settings = matrix_with(config)
-    packing = options.packing(bundle, max_size, redact, include_report)
-    pattern = options.pattern(ready, "--ready") if ready else None
+    packing = packing_of(bundle, max_size, redact, include_report)
+    pattern = pattern_of(ready, "--ready") if ready else None
     with Interrupts() as interrupts:
         record = record_for(Source.DIAGNOSE, command, nsys)
         rank = record.host.rank

@@ -1,17 +1,12 @@
 """Options that several commands share."""
 
 import math
-import re
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
-from nsysdoc.bundle.format import Packing
-from nsysdoc.errors import UsageError
-
 _PANEL = "Bundle"
-_MIN_SIZE = 20_000
 
 
 def seconds(value: float | None) -> float | None:
@@ -36,18 +31,3 @@ Redact = Annotated[
 IncludeReport = Annotated[
     bool, typer.Option("--include-report", help="Add the reports. They cannot be masked.", rich_help_panel=_PANEL)
 ]
-
-
-def pattern(text: str, option: str) -> re.Pattern[str]:
-    try:
-        return re.compile(text, re.MULTILINE)
-    except (re.error, RecursionError, OverflowError) as error:
-        raise UsageError(f"{option} {text}: not a regular expression ({error})") from None
-
-
-def packing(bundle: Path, max_size: str, redact: list[str] | None, include_report: bool = False) -> Packing:
-    size = re.fullmatch(r"(\d{1,12}(?:\.\d+)?) ?(?:([kmg])(i)?)?b?", max_size.strip().lower())
-    count = float(size[1]) * (1024 if size[3] else 1000) ** " kmg".index(size[2] or " ") if size else 0
-    if count < _MIN_SIZE:
-        raise UsageError(f"--max-size {max_size}: give a size of 20KB or more, with its unit, such as 4MB")
-    return Packing(bundle, int(count), [pattern(text, "--redact") for text in redact or ()], include_report)

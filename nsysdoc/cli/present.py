@@ -11,9 +11,10 @@ from nsysdoc.errors import BundleError
 from nsysdoc.model.answer import Answer
 from nsysdoc.model.record import Record
 from nsysdoc.model.terms import Verdict
+from nsysdoc.model.units import size
 from nsysdoc.report import jsondoc
 from nsysdoc.report.terminal import Screen
-from nsysdoc.report.text import listed, size
+from nsysdoc.report.text import listed
 
 _KINDS = {
     "host": "the host name",

@@ -1,10 +1,10 @@
 """What became of one trial."""
 
-import signal
 from typing import NamedTuple
 
 from nsysdoc.config import default_matrix
 from nsysdoc.model.command import Command
+from nsysdoc.model.process import Role, signal_name
 from nsysdoc.model.record import Record, Source
 from nsysdoc.model.terms import Phase, Verdict
 from nsysdoc.model.trial import Purpose, ReportState, Rest, StallKind, Trial
@@ -54,7 +54,7 @@ def outcome(record: Record, trial: Trial) -> Outcome:
 def _alone(record: Record, trial: Trial) -> Outcome:
     if trial.stall:
         return Outcome(Verdict.HANG, trial.stall.phase)
-    if trial.cut_short:
+    if trial.cut_short or (trial.snapshot and record.source is Source.ATTACH and not trial.snapshot.having(Role.CLI)):
         return Outcome(Verdict.INCONCLUSIVE, trial.phase)
     code = trial.exit_code or 0
     if code and not (trial.report and flags.ends_app(command_of(record, trial), code)):
@@ -75,7 +75,7 @@ def _alone(record: Record, trial: Trial) -> Outcome:
 
 def fatal_signal(exit_code: int) -> str:
     number = -exit_code if exit_code < 0 else exit_code - 128
-    return signal.Signals(number).name if 0 < number < 32 else ""
+    return signal_name(number) if 0 < number < 32 else ""
 
 
 def app_not_launched(trial: Trial) -> bool:

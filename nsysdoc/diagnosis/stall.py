@@ -29,8 +29,9 @@ class _State(NamedTuple):
 class Judge:
     """Takes a run's samples in order. Evidence is believed in about a second; time limits are the fallback."""
 
-    def __init__(self, limits: Limits) -> None:
-        self._limits = limits
+    def __init__(self, limits: Limits, *, lingers: bool = False) -> None:
+        """`lingers`: nsys was told to go on collecting while there is no app."""
+        self._limits, self._lingers = limits, lingers
         self._previous = Sample(0.0, Phase.PREFLIGHT)
         self._since: dict[_State, float] = {}
         self._burn = 0.0
@@ -66,7 +67,7 @@ class Judge:
             yield from self._startup(sample, idle)
         elif sample.phase.in_app and sample.living(Role.APP):
             yield from self._app(sample, watched, idle)
-        else:
+        elif not (self._lingers and sample.phase.in_app):
             yield from self._wrapping_up(sample, watched, idle)
 
     def _is_idle(self, sample: Sample, watched: list[Process]) -> bool:

@@ -70,7 +70,10 @@ class _Case:
         failed, total = self._rate(self._subject)
         if 0 < failed < total:
             summary += f"; failed {failed} of {total}"
-        if not explained and verdict is not Verdict.INCONCLUSIVE and self._record.source is Source.DIAGNOSE:
+        # With no trials to go by, only a time limit that ran out leaves it open whether there is a fault at all.
+        stall = self._subject.stall
+        unsettled = self._record.source is Source.DIAGNOSE or bool(stall and not stall.proven)
+        if not explained and verdict is not Verdict.INCONCLUSIVE and unsettled:
             verdict, summary = Verdict.INCONCLUSIVE, f"{summary}; no cause found"
         return Answer(
             verdict,

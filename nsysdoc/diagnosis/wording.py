@@ -4,6 +4,7 @@ from nsysdoc.diagnosis import changes
 from nsysdoc.diagnosis.history import History
 from nsysdoc.diagnosis.outcome import fatal_signal
 from nsysdoc.model.answer import Row
+from nsysdoc.model.record import Source
 from nsysdoc.model.terms import Phase, Verdict
 from nsysdoc.model.trial import Plan, Purpose, ReportState, Rest, Trial
 
@@ -45,7 +46,7 @@ def headline(history: History, trial: Trial) -> str:
             return f"nsys profiled your program and wrote a report, in {trial.seconds:.1f} s"
         case Verdict.HANG:
             subject = "your program hangs under nsys (app-run)" if phase is Phase.APP_RUN else f"nsys hangs {when}"
-            if trial.stall and not trial.stall.at:
+            if history.record.source is Source.ATTACH:
                 return subject
             limit = "" if trial.stall and trial.stall.proven else " (a time limit)"
             return f"{subject}, seen after {trial.stall.at if trial.stall else trial.rested_after:.1f} s{limit}"

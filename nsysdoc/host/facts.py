@@ -38,11 +38,13 @@ def quick_facts(nsys: str, environment: Mapping[str, str], pid: int | None = Non
     state = os.path.join(tmpdir.path, layout.STATE_FOLDER)
     release = re.search(r'^PRETTY_NAME="?([^"\n]*)', proc.read("/etc/os-release"), re.MULTILINE)
     driver = re.search(r"\s(\d{3}\.[\d.]+)\s", proc.read("/proc/driver/nvidia/version"))
+    nvml = _find_library(layout.NVML, environment)
     return Host(
         nsys=Install(nsys),
         driver=driver[1] if driver else "",
         nsys_cuda=installs.newest_cupti(nsys),
-        nvml=_find_library(layout.NVML, environment),
+        nvml=nvml,
+        nvml_target=os.path.realpath(nvml) if nvml else "",
         name=os.uname().nodename,
         system=release[1] if release else "",
         kernel=os.uname().release,
@@ -73,8 +75,8 @@ def quick_facts(nsys: str, environment: Mapping[str, str], pid: int | None = Non
 class SlowFacts:
     """The facts that take a process each, gathered in the background. Any of those may hang."""
 
-    def __init__(self, nsys: str, environment: Mapping[str, str]) -> None:
-        self._nsys, self._environment = nsys, environment
+    def __init__(self, nsys: str, environment: Mapping[str, str], *, all_installs: bool = False) -> None:
+        self._nsys, self._environment, self._all_installs = nsys, environment, all_installs
         self._started = time.monotonic()
         self._given_up, self._give_up = os.pipe()
         self._pool = ThreadPoolExecutor(3)
@@ -105,7 +107,7 @@ class SlowFacts:
     def _installs(self) -> dict[str, Any]:
         own = installs.examine(self._nsys, self._environment)
         others = []
-        if own.importer_error or not own.importer:
+        if self._all_installs or own.importer_error or not own.importer:
             paths = map(os.path.realpath, installs.all_installs(self._environment))
             others = [installs.examine(path, self._environment) for path in paths if path != self._nsys][:4]
         return {"nsys": own, "other_installs": tuple(others)}
@@ -128,6 +130,26 @@ class SlowFacts:
         }
         listed = ask([program, "-L"], self._environment, PROBE_SECONDS, wake=self._given_up).text
         return {**found, "gpus": tuple(re.findall(r"^GPU \d+: (.*?) \(UUID", listed, re.MULTILINE))}
+
+
+def lock_holder(host: Host) -> str:
+    """Who holds nsys's session lock for longer than a moment."""
+
+    def holders() -> set[int]:
+        files = (os.stat(path) for path in host.state_files if layout.LOCK_NAME in path)
+        inodes = {file.st_ino for file in files}
+        locks = (lock for lock in proc.file_locks() if lock.inode in inodes and not lock.waiting)
+        return {
+            lock.pid for lock in locks if any(layout.LOCK_NAME in path for path in proc.open_files(lock.pid).values())
+        }
+
+    nobody: set[int] = set()
+    if first := folders.bounded(holders, 2.0, nobody):
+        time.sleep(0.2)
+        for pid in first & folders.bounded(holders, 2.0, nobody):
+            if stat := proc.stat(pid):
+                return f"{stat.name} {pid}{', which is stopped,' * (stat.state == 'T')}"
+    return ""
 
 
 def loopback_problem() -> str:

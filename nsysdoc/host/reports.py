@@ -1,7 +1,11 @@
 """Whether nsys really left a report. Its exit code says nothing about that."""
 
+import glob
 import os
+import re
 from pathlib import Path
+
+from msgspec.structs import replace
 
 from nsysdoc.model.trial import LogFacts, Report, ReportState
 from nsysdoc.nsys.layout import REPORT_END, REPORT_START
@@ -15,8 +19,19 @@ def find_report(folder: Path, log: LogFacts) -> Report:
     for path in filter(os.path.isfile, log.reports):
         return Report(ReportState.ELSEWHERE, path, os.path.getsize(path))
     for path in map(str, folder.rglob("*.qdstrm")):
-        return Report(ReportState.STREAM_ONLY, path, os.path.getsize(path))
+        return inspect(path)
     return Report(ReportState.MISSING)
+
+
+def users_report(log: LogFacts, asked: str, since: float) -> Report:
+    """Of a run whose output path was the user's own. Without a log, any new file that fits the path counts."""
+    stem = re.sub(r"%(q\{\w*\}|[hpn])", "*", glob.escape(asked.removesuffix(".nsys-rep")))
+    guessed = [] if log.milestones else [p for p in glob.glob(f"{stem}*") if os.path.getmtime(p) >= since - 1]
+    for path in (*reversed(log.reports), *(path for path in guessed if path.endswith(".nsys-rep"))):
+        report = inspect(path)
+        return replace(report, state=ReportState.ELSEWHERE) if log.misplaced and report.size else report
+    streams = (*reversed(log.streams), *(path for path in guessed if path.endswith(".qdstrm")))
+    return next((inspect(path) for path in streams if os.path.isfile(path)), Report(ReportState.MISSING))
 
 
 def inspect(path: str) -> Report:
@@ -28,4 +43,6 @@ def inspect(path: str) -> Report:
             whole = start == REPORT_START and file.read() == REPORT_END
     except OSError as error:
         return Report(ReportState.MISSING, path, detail=str(error.strerror))
+    if path.endswith(".qdstrm"):
+        return Report(ReportState.STREAM_ONLY, path, size)
     return Report(ReportState.GOOD, path, size) if whole else Report(ReportState.DAMAGED, path, size, "it is cut off")

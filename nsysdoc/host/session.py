@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 
-from nsysdoc.host.keeper import Probe
+from nsysdoc.host.keeper import Keeper, Probe
 
 
 def begin_stop(nsys: str, session: str, environment: Mapping[str, str]) -> Probe:
@@ -10,9 +10,11 @@ def begin_stop(nsys: str, session: str, environment: Mapping[str, str]) -> Probe
     return Probe([nsys, "stop", f"--session={session}"], _without_log(environment))
 
 
-def begin_shutdown(nsys: str, session: str, environment: Mapping[str, str]) -> Probe:
-    """Ends the app and the session. Without a stop before it, the report is lost."""
-    return Probe([nsys, "shutdown", f"--session={session}", "--kill=sigterm"], _without_log(environment))
+def shut_down(run: Keeper, nsys: str, session: str, environment: Mapping[str, str]) -> None:
+    """Gives the app and nsys a moment to end by themselves. Without a stop before it, the report is lost."""
+    shutdown = Probe([nsys, "shutdown", f"--session={session}", "--kill=sigterm"], _without_log(environment))
+    run.wait(2.0)
+    shutdown.finish(0)
 
 
 def _without_log(environment: Mapping[str, str]) -> dict[str, str]:

@@ -18,7 +18,8 @@ _GDB = (
 )
 
 
-def stacks_of(sample: Sample, environment: Mapping[str, str], wake: int | None = None) -> str:
+def stacks_of(sample: Sample, environment: Mapping[str, str], wake: int | None = None, *, native: bool = True) -> str:
+    """gdb stops the process for a moment, which `native=False` avoids."""
     search = os.pathsep.join([environment.get("PATH", os.defpath), sysconfig.get_path("scripts")])
     py_spy, gdb = (shutil.which(tool, path=search) for tool in ("py-spy", "gdb"))
     parents = {process.ppid for process in sample.processes}
@@ -26,7 +27,10 @@ def stacks_of(sample: Sample, environment: Mapping[str, str], wake: int | None =
     texts = []
     for app in [app for app in apps if app.state != "Z"][:MAX_PROCESSES]:
         is_python = "python" in " ".join((app.name, *app.argv[:1], *app.libraries))
-        for tool in ([py_spy, "dump", "--nonblocking", "--pid"] if is_python else [None], [gdb, *_GDB]):
+        for tool in (
+            [py_spy, "dump", "--nonblocking", "--pid"] if is_python else [None],
+            [gdb if native else None, *_GDB],
+        ):
             if tool[0]:
                 said = ask([*map(str, tool), str(app.pid)], {"PATH": search}, _PATIENCE, wake=wake)
                 title = f"{os.path.basename(tool[0])} on {app.name} {app.pid}"

@@ -25,8 +25,8 @@ def stdin_kind() -> str:
 class Stdin:
     """A pipe can be read only once, so what one trial took from it, up to MAX_REPLAY, is replayed to the next."""
 
-    def __init__(self) -> None:
-        self._kind = stdin_kind()
+    def __init__(self, *, inherit: bool = True) -> None:
+        self._kind = stdin_kind() if inherit else "closed"
         self._offset = os.lseek(0, 0, os.SEEK_CUR) if self._kind == "file" else 0
         self._seen = bytearray()
 

@@ -9,6 +9,7 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
+from nsysdoc.host import proc
 from nsysdoc.host.facts import loopback_problem
 from nsysdoc.host.tree import Tree, session_lock
 from nsysdoc.model.process import Role, Sample
@@ -65,10 +66,18 @@ class Watch:
                 loopback=loopback_problem() if connecting else "",
                 collecting=self.log.collecting,
             )
-        self.latest = replace(sample, output=sum(map(_size, self._outputs)))
+        self.latest = replace(sample, output=self._printed(sample))
         self._note(self.latest)
         self.cost = time.thread_time() - began
         return self.latest
+
+    def _printed(self, sample: Sample) -> int:
+        """Where the output is not ours to measure, all that the app prints still passes through nsys-tee."""
+        return (
+            sum(map(_size, self._outputs))
+            if self._outputs
+            else sum(proc.io_bytes(p.pid) for p in sample.having(Role.TEE))
+        )
 
     def _phase(self, sample: Sample) -> Phase:
         if self.log.phase is None:

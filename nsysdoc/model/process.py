@@ -1,5 +1,7 @@
 """What /proc shows of a run at one moment."""
 
+import signal
+
 from nsysdoc.model.terms import Frozen, Phase, Term
 
 
@@ -51,6 +53,13 @@ class Signals(Frozen, frozen=True):
 
 def has_signal(mask: int, number: int) -> bool:
     return bool(mask >> (number - 1) & 1)
+
+
+def signal_name(number: int) -> str:
+    try:
+        return signal.Signals(number).name
+    except ValueError:
+        return f"signal {number}"
 
 
 class Process(Frozen, frozen=True):

@@ -52,6 +52,7 @@ class Host(Frozen, frozen=True):
     driver_cuda: str = ""  # the newest CUDA that the driver supports
     nsys_cuda: str = ""  # the newest CUDA that nsys has a CUPTI for
     nvml: str = ""
+    nvml_target: str = ""  # with links resolved
     name: str = ""
     system: str = ""
     kernel: str = ""
@@ -72,6 +73,8 @@ class Host(Frozen, frozen=True):
     shm: Folder = Folder("")
     state_folder: Folder = Folder("")  # or the nearest part of its path that exists
     state_files: dict[str, int] = {}
+    lock_holder: str = ""  # only `check` looks at these two
+    loopback: str = ""
     spare_folder: str = ""  # where a fix may make a folder of its own
     output: Output = Output()
     stdin: str = ""
@@ -84,7 +87,6 @@ class Source(Term):
     PROFILE = "profile"
     ATTACH = "attach"
     CHECK = "check"
-    LOGS = "logs"
 
 
 class Record(Frozen, frozen=True):

@@ -99,6 +99,7 @@ class LogFacts(Frozen, frozen=True):
     finished: bool = False
     reports: tuple[str, ...] = ()
     streams: tuple[str, ...] = ()  # .qdstrm files
+    misplaced: bool = False  # the output file could not be made
     milestones: tuple[str, ...] = ()
     errors: tuple[str, ...] = ()  # without those that healthy runs log too
     last: str = ""

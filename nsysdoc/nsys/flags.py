@@ -91,9 +91,12 @@ def split_pasted(words: Sequence[str]) -> tuple[tuple[str, ...], str | None, lis
 
 
 def parse(
-    words: Sequence[str], known: Collection[str] = (), is_program: Callable[[str], bool] = lambda word: False
+    words: Sequence[str],
+    known: Collection[str] = (),
+    is_program: Callable[[str], bool] = lambda word: False,
+    switches: Collection[str] = (),
 ) -> tuple[tuple[Flag, ...], tuple[str, ...]]:
-    """Split the words after `nsys profile` into flags and the app."""
+    """Split the words after `nsys profile` into flags and the app. `switches` are flags without a value."""
     names = _WELL_KNOWN.union(known)
     flags: list[Flag] = []
     rest = list(words)
@@ -101,7 +104,7 @@ def parse(
         if rest[0] == "--" and not (len(rest) > 1 and rest[1].partition("=")[0] in names and "=" in rest[1]):
             del rest[0]
             break
-        flag = _next_flag(rest, names, is_program)
+        flag = _next_flag(rest, names, is_program, {"help", *switches})
         if flag is None:
             break
         flags.append(flag)
@@ -109,7 +112,7 @@ def parse(
     return tuple(flags), tuple(rest)
 
 
-def _next_flag(words: list[str], names: set[str], is_program: Callable[[str], bool]) -> Flag | None:
+def _next_flag(words: list[str], names: set[str], is_program: Callable[[str], bool], switches: set[str]) -> Flag | None:
     taken = 1
     typed = words[0]
     # Web pages join words with no-break spaces, and part a dash from its letter.
@@ -135,7 +138,7 @@ def _next_flag(words: list[str], names: set[str], is_program: Callable[[str], bo
     mangled = not typed.startswith(proper) or word != typed
     if joined and not has_value:
         value = joined
-    elif not has_value and taken < len(words) and name != "help":
+    elif not has_value and taken < len(words) and name not in switches:
         following = words[taken]
         bare = (
             name not in names and following not in ("true", "false") and (following[:1] == "-" or is_program(following))
@@ -158,6 +161,11 @@ def seconds_of(command: Command, name: str) -> float:
 
 def has_capture_range(command: Command) -> bool:
     return command.value("capture-range", "none") != "none"
+
+
+def lingers(command: Command) -> bool:
+    """Whether nsys is meant to go on collecting while there is no app."""
+    return not command.app or command.value("stop-on-exit") == "false"
 
 
 def ends_app(command: Command, exit_code: int) -> bool:

@@ -74,7 +74,8 @@ class LogReader:
         self.marks: dict[Phase, float] = {}
         self.harmless: Counter[Harmless] = Counter()
         self._version = self._last = self._block = self._session = ""
-        self._collected = self._app_failed = self._finished = self._in_status = False
+        self._collected = self._app_failed = self._finished = self._in_status = self._misplaced = False
+        self.progress = 0  # of the import, in percent
         self._reports: deque[str] = deque(maxlen=64)
         self._streams: deque[str] = deque(maxlen=64)
         self._milestones: deque[str] = deque(maxlen=20)
@@ -101,6 +102,7 @@ class LogReader:
             self._finished,
             tuple(self._reports),
             tuple(self._streams),
+            self._misplaced,
             tuple(self._milestones),
             tuple(self._errors),
             self._last,
@@ -176,6 +178,7 @@ class LogReader:
             self._block = line[:-2]
             self.steps += 1
             self._finished |= self._block == "result_ready"
+            self._misplaced |= self._block == "file_creation_error"
             if self._block == "process_exit":
                 self.app_ended = True
                 if self.phase is Phase.APP_RUN:
@@ -186,7 +189,9 @@ class LogReader:
                 self._app_failed |= value != "0"
             elif name == "qdrep_path":
                 self._reports.append(_unescape(value))
-            elif self._block == "qdstrm_generation" and name == "path":
+            elif name == "progress" and value.isdecimal():
+                self.progress = int(value[:3])
+            elif name in ("path", "filename") and value.endswith(".qdstrm"):
                 self._streams.append(_unescape(value))
 
 

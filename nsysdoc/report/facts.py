@@ -2,7 +2,8 @@
 
 from nsysdoc.model.record import Folder, Host, Record
 from nsysdoc.model.trial import Trial
-from nsysdoc.report.text import listed, size
+from nsysdoc.model.units import size
+from nsysdoc.report.text import listed
 
 
 def host_facts(record: Record) -> list[tuple[str, str]]:

@@ -1,8 +1,7 @@
 """A snapshot as plain text, for those who read a bundle without nsysdoc."""
 
-import signal
 
-from nsysdoc.model.process import Sample, has_signal
+from nsysdoc.model.process import Sample, has_signal, signal_name
 from nsysdoc.nsys.line import join
 from nsysdoc.report.text import lines
 
@@ -34,4 +33,4 @@ def text(sample: Sample | None) -> str:
 
 
 def _names(mask: int) -> str:
-    return " ".join(signal.Signals(number).name for number in range(1, 32) if has_signal(mask, number))
+    return " ".join(signal_name(number) for number in range(1, 32) if has_signal(mask, number))

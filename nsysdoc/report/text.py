@@ -16,13 +16,6 @@ def plain(text: str) -> str:
     return lines(text).replace("\n", "\\n").replace("\t", " ")
 
 
-def size(count: float) -> str:
-    for unit, step in (("GB", 1e9), ("MB", 1e6)):
-        if count >= step:
-            return f"{count / step:.1f} {unit}"
-    return f"{count / 1e3:.0f} KB"
-
-
 def listed(items: Iterable[str], most: int) -> str:
     items = list(items)
     return ", ".join(items[:most]) + (f" and {len(items) - most} more" if len(items) > most else "")

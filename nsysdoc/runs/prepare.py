@@ -24,7 +24,7 @@ def record_for(source: Source, words: Sequence[str], wanted_nsys: str | None) ->
     path = installs.full_path(nsys, environment)
     known = installs.known_flags(path) if flags.parse(rest)[0] else ()
     command = replace(read_command(nsys, rest, known, environment), assignments=assignments)
-    if not command.app:
+    if not command.app and source is not Source.PROFILE:  # nsys can profile the whole system, or list things
         eaten = (
             f"; `{command.flags[-1].value}` was read as the value of --{command.flags[-1].name}"
             if command.flags

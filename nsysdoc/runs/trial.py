@@ -121,7 +121,8 @@ class _Run:
     def _moved_output(self) -> str:
         """A path of ours in the same state as the user's, so that a fault of the path still shows."""
         self._out.mkdir(parents=True)
-        state = folders.output_of(self._command, self._record.host.environment).state
+        host = self._record.host
+        state = folders.output_of(self._command, host.environment).state if host.output.path else OutputState.FREE
         if state is OutputState.EXISTS:
             (self._out / "report.nsys-rep").touch()
             return str(self._out / "report")
@@ -155,9 +156,7 @@ class _Run:
         if self._stop:
             self._stop.finish(0)
             if not self._trial.stall and not self._trial.cut_short:
-                shutdown = session.begin_shutdown(self._command.nsys, layout.session_of(last), self._env)
-                self._keeper.wait(2.0, wake=self._bench.interrupts.fd)
-                shutdown.finish(0)
+                session.shut_down(self._keeper, self._command.nsys, layout.session_of(last), self._env)
         elif self._trial.rest and not self._has_nsys:
             self._keeper.signal(15)
             self._keeper.wait(2.0, wake=self._bench.interrupts.fd)
@@ -173,7 +172,7 @@ class _Run:
 
     def _follow(self) -> None:
         bench, watch = self._bench, self._watch
-        judge = Judge(replace(bench.matrix.limits, **dict(self._plan.limits)))
+        judge = Judge(replace(bench.matrix.limits, **dict(self._plan.limits)), lingers=flags.lingers(self._command))
         while (code := self._keeper.wait(max(INTERVAL, 8 * watch.cost), wake=bench.interrupts.fd)) is None:
             sample = watch.sample()
             bench.on_sample(sample)

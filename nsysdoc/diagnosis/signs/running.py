@@ -6,6 +6,7 @@ from nsysdoc.diagnosis.outcome import control_of, fatal_signal
 from nsysdoc.diagnosis.scene import Scene, Sighting, last_lines
 from nsysdoc.diagnosis.stall import kept_alive, own_threads
 from nsysdoc.model.process import Role, Sample
+from nsysdoc.model.record import Source
 from nsysdoc.model.terms import Phase, Verdict
 from nsysdoc.model.trial import StallKind, Trial
 from nsysdoc.nsys import layout, line
@@ -51,6 +52,13 @@ def agent_lost(scene: Scene) -> Sighting | None:
     limit = scene.host.memory_limit
     memory = [f"this container may use {limit / 2**30:.1f} GiB of memory"] if limit else []
     return Sighting(["nsys lost its connection to the agent before the session ended", *memory])
+
+
+def stray_agent(scene: Scene) -> Sighting | None:
+    agents = scene.snapshot.living(Role.AGENT)
+    if not agents or scene.snapshot.having(Role.CLI) or scene.record.source is not Source.ATTACH:
+        return None
+    return Sighting([f"its session is {layout.session_of(scene.snapshot)}"], {"pid": str(agents[0].pid)}, proven=True)
 
 
 def nsys_killed(scene: Scene) -> Sighting | None:

@@ -1,0 +1,135 @@
+"""nsysdoc profile
+
+It sits in people's scripts, so it starts without typer or rich, and reads its own few options from among nsys's.
+"""
+
+import contextlib
+import math
+import os
+import signal
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+
+from msgspec.structs import replace
+
+from nsysdoc.bundle.format import Packing
+from nsysdoc.cli.values import packing_of
+from nsysdoc.config import Matrix, matrix_with
+from nsysdoc.errors import HostError, UsageError
+from nsysdoc.host import folders, installs
+from nsysdoc.host.facts import SlowFacts
+from nsysdoc.host.inherited import Interrupts
+from nsysdoc.model.record import Record, Source
+from nsysdoc.model.trial import ReportState, Trial
+from nsysdoc.nsys import flags, line, presets
+from nsysdoc.report.text import plain
+from nsysdoc.runs.prepare import record_for
+from nsysdoc.runs.profile import ENDING, PASSED_ON, Voice, watch_profile
+
+STALLED, NO_REPORT = 124, 125
+_OWN = ("preset", "timeout", "nsys", "config", "bundle", "max-size", "redact")
+_OWN_SWITCHES = ("always-bundle", "include-report")
+
+
+def say(text: str) -> None:
+    with contextlib.suppress(OSError):  # a terminal that has hung up must not cost the report
+        print(f"nsysdoc: {plain(text)}", file=sys.stderr, flush=True)
+
+
+def main(arguments: Sequence[str]) -> int:
+    own, words = _split(arguments)
+    last = {name: values[-1] for name, values in own.items()}
+    matrix = matrix_with(Path(last["config"]) if "config" in last else None)
+    packing = packing_of(
+        Path(last.get("bundle", "")), last.get("max-size", "4MB"), own.get("redact"), "include-report" in own
+    )
+    timeout = _seconds(last["timeout"]) if "timeout" in last else None
+    record = record_for(Source.PROFILE, ["nsys", "profile", *words], last.get("nsys") or os.environ.get("NSYSDOC_NSYS"))
+    if "preset" in last:
+        record = _with_preset(record, last["preset"])
+    with Interrupts((*ENDING, *PASSED_ON)) as interrupts, contextlib.ExitStack() as stack:
+        scratch = None
+        with contextlib.suppress(HostError):  # the job must run even if nothing can be logged
+            scratch = stack.enter_context(folders.scratch(record.host.spare_folder))
+        voice = Voice(say, lambda trial: _warn(replace(record, trials=(trial,)), matrix, timeout))
+        trial = watch_profile(record, scratch and scratch / "trials/01", matrix.limits, timeout, interrupts, voice)
+        code = _conclude(replace(record, trials=(trial,)), matrix, scratch, packing, interrupts, "always-bundle" in own)
+    if code < 0:  # die as nsys did
+        with contextlib.suppress(OSError):
+            signal.signal(-code, signal.SIG_DFL)
+        os.kill(os.getpid(), -code)
+    return code
+
+
+def _split(arguments: Sequence[str]) -> tuple[dict[str, list[str]], list[str]]:
+    typed, _ = flags.parse(arguments, _OWN, switches=_OWN_SWITCHES)
+    own: dict[str, list[str]] = {}
+    words: list[str] = []
+    for flag in typed:
+        if flag.name in (*_OWN, *_OWN_SWITCHES) and flag.words[0].partition("=")[0] == f"--{flag.name}":
+            if flag.name in _OWN and not flag.value:
+                raise UsageError(f"--{flag.name} needs a value")
+            own.setdefault(flag.name, []).append(flag.value)
+        else:
+            words += flag.words
+    words += arguments[sum(len(flag.words) for flag in typed) :]
+    if not words:
+        raise UsageError("there is no program to profile", "For example: nsysdoc profile -t cuda,nvtx python main.py")
+    return own, words
+
+
+def _seconds(text: str) -> float:
+    with contextlib.suppress(ValueError):
+        if math.isfinite(value := float(text)) and value > 0:
+            return value
+    raise UsageError(f"--timeout {text}: give a number of seconds above 0")
+
+
+def _with_preset(record: Record, name: str) -> Record:
+    command, host = record.command, record.host
+    added, variables = presets.additions(
+        name, command, host.environment, host.flags or installs.known_flags(host.nsys.path)
+    )
+    assignments = tuple(f"{variable}={value}" for variable, value in variables.items())
+    say(
+        f"preset {name} adds {line.join((*assignments, *(word for flag in added for word in flag.words))) or 'nothing'}"
+    )
+    command = replace(command, flags=(*added, *command.flags), assignments=assignments)
+    return replace(record, command=command, host=replace(host, environment=host.environment | variables))
+
+
+def _warn(record: Record, matrix: Matrix, timeout: float | None) -> None:
+    from nsysdoc.diagnosis.verdict import diagnose
+
+    stall, cause = record.trials[0].stall, diagnose(record, matrix).findings[0]
+    assert stall
+    reason = "" if cause.id == "unexplained" else f" {cause.title}."
+    waiting = (
+        f"Waiting up to {timeout:g} s." if timeout else "That proves no hang, so it goes on; --timeout would end it."
+    )
+    say(f"no progress in {stall.phase} for {stall.held:.0f} s.{reason} {waiting}")
+
+
+def _conclude(
+    record: Record, matrix: Matrix, scratch: Path | None, packing: Packing, interrupts: Interrupts, always: bool
+) -> int:
+    trial = record.trials[0]
+    state = trial.report.state if trial.report else ReportState.GOOD
+    # Without a session, as after a usage error or a listing, nsys has said all there is to say.
+    had_session = trial.app_started or bool(trial.log.milestones[1:] or trial.log.errors)
+    troubled = bool(trial.stall) or (had_session and state is not ReportState.GOOD)
+    if not (troubled or always):
+        return trial.exit_code or 0
+    from nsysdoc.cli.aftermath import report_trouble
+
+    with SlowFacts(record.host.nsys.path, record.host.environment) as facts:
+        record = replace(record, host=facts.added_to(record.host, 1.0))
+    return _exit_code(report_trouble(record, matrix, scratch, packing, interrupts, say, troubled=troubled))
+
+
+def _exit_code(trial: Trial) -> int:
+    if trial.stall:
+        return STALLED
+    has_report = trial.report is not None and trial.report.state in (ReportState.GOOD, ReportState.ELSEWHERE)
+    return trial.exit_code or (0 if has_report else NO_REPORT)

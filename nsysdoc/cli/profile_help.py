@@ -1,0 +1,33 @@
+"""The help and shell completion of `profile`. The command itself is in profile.py, and never gets here."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from nsysdoc.cli import options
+
+
+def profile(
+    command: Annotated[list[str], typer.Argument(metavar="[NSYS FLAGS] APP...", help="As for `nsys profile`.")],
+    preset: Annotated[
+        str | None, typer.Option(metavar="vllm|sglang|pytorch", help="Add the flags that suit it.")
+    ] = None,
+    timeout: Annotated[
+        float | None,
+        typer.Option(metavar="SECONDS", help="Also end a run that merely shows no progress for this long."),
+    ] = None,
+    nsys: options.Nsys = None,
+    config: options.Config = None,
+    always_bundle: Annotated[
+        bool, typer.Option("--always-bundle", help="Write a bundle for a healthy run too.", rich_help_panel="Bundle")
+    ] = False,
+    bundle: options.Bundle = Path(),
+    max_size: options.MaxSize = "4MB",
+    redact: options.Redact = None,
+    include_report: options.IncludeReport = False,
+) -> None:
+    """`nsys profile` with a watchdog. A proven stall ends in a saved report and a bundle.
+
+    Exits as nsys does, but with 124 if it ended a stall and 125 if nsys exited 0 without a report.
+    """

@@ -1,0 +1,80 @@
+"""Finding the runs of nsys on this machine that nsysdoc did not start."""
+
+import contextlib
+import os
+import time
+from typing import NamedTuple
+
+import psutil
+
+from nsysdoc.host import proc
+from nsysdoc.nsys import flags
+
+
+class Run(NamedTuple):
+    cli: int | None  # None for an agent whose CLI is gone
+    agents: tuple[int, ...]
+    argv: tuple[str, ...]
+    age: float
+    uid: int
+
+    @property
+    def pid(self) -> int:
+        return self.cli or self.agents[0]
+
+    @property
+    def roots(self) -> list[int]:
+        return [*filter(None, [self.cli]), *self.agents]
+
+
+def find_runs() -> list[Run]:
+    clis, agents = [], {}
+    for process in psutil.process_iter(["name", "exe", "cmdline", "uids", "create_time", "ppid"]):
+        argv = tuple(process.info["cmdline"] or ())
+        if "nsys" in (process.info["name"], os.path.basename(process.info["exe"] or "")):
+            if "--start-agent" in argv and "--session-name" in argv[:-1]:
+                agents[process] = argv[argv.index("--session-name") + 1]
+            elif argv[1:2] == ("profile",):
+                clis.append(process)
+    runs = []
+    for cli in clis:
+        own = [agent for agent, name in agents.items() if _serves(agent, name, cli)]
+        runs.append(_run(cli, cli.pid, own))
+        agents = {agent: name for agent, name in agents.items() if agent not in own}
+    return runs + [_run(agent, None, [agent]) for agent in agents]
+
+
+def run_of(pid: int, runs: list[Run]) -> Run | None:
+    """The run that a process belongs to; or the only one below it, if it is a shell or wrapper."""
+    with contextlib.suppress(psutil.Error, OverflowError, ValueError):
+        process = psutil.Process(pid)
+        for relative in (process, *process.parents()):
+            if found := [run for run in runs if relative.pid in run.roots]:
+                return found[0]
+        below = {child.pid for child in process.children(recursive=True)}
+        if len(found := [run for run in runs if run.cli in below]) == 1:
+            return found[0]
+    return None
+
+
+def _serves(agent: psutil.Process, session: str, cli: psutil.Process) -> bool:
+    if proc.link(f"/proc/{agent.pid}/ns/pid") != proc.link(f"/proc/{cli.pid}/ns/pid"):
+        return False
+    # The default name has the CLI's pid as the CLI itself sees it, which inside a container is another one.
+    inner = proc.status(f"/proc/{cli.pid}").get("NSpid", str(cli.pid)).split()[-1]
+    named = next((flag.value for flag in flags.parse(cli.info["cmdline"][2:])[0] if flag.name == "session-new"), "")
+    for name, value in proc.environment(cli.pid).items() if "%" in named else ():
+        named = named.replace(f"%q{{{name}}}", value).replace("%h", os.uname().nodename)
+    return session == (named or f"profile-{inner}") and agent.info["create_time"] >= cli.info["create_time"]
+
+
+def _run(process: psutil.Process, cli: int | None, agents: list[psutil.Process]) -> Run:
+    stat = proc.stat(process.pid)
+    age = time.clock_gettime(time.CLOCK_BOOTTIME) - stat.started if stat else 0.0
+    return Run(
+        cli,
+        tuple(agent.pid for agent in agents),
+        tuple(process.info["cmdline"]),
+        max(age, 0),
+        process.info["uids"].real,
+    )

@@ -1,0 +1,225 @@
+"""The watchdog of `profile`: a run that behaves as plain nsys until it is proven stuck, or a signal would cost data."""
+
+import contextlib
+import signal
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+
+from msgspec.structs import replace
+
+from nsysdoc.config import Limits
+from nsysdoc.diagnosis.stall import Judge
+from nsysdoc.host import reports, session
+from nsysdoc.host.inherited import Interrupts
+from nsysdoc.host.keeper import Keeper, Probe
+from nsysdoc.host.leftovers import Leftovers
+from nsysdoc.host.tree import Tree
+from nsysdoc.host.watch import Watch, prepare_log
+from nsysdoc.model.process import Role, Sample
+from nsysdoc.model.record import Record
+from nsysdoc.model.terms import Phase
+from nsysdoc.model.trial import Plan, Purpose, Rest, Stall, StallKind, Trial
+from nsysdoc.nsys import flags, layout, line
+
+ENDING = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
+PASSED_ON = (signal.SIGQUIT, signal.SIGUSR1, signal.SIGUSR2)
+CPU_SHARE = 1 / 200  # of one core, for sampling
+GRACE = 3.0  # seconds that the app gets to obey a signal, before the report is saved without it
+# Ending a job is graver than ending a trial, so each proof must hold for longer.
+_PROOF, _LOST_SIGNAL = 3.0, 1.0
+_IDLE_LIMITS = ("lock", "helper", "startup_idle", "quiet", "waiting", "orphans", "network", "report_idle")
+
+
+@dataclass(frozen=True)
+class Voice:
+    say: Callable[[str], None]
+    suspect: Callable[[Trial], None]  # with a stall that is not proven
+
+
+def watch_profile(
+    record: Record, folder: Path | None, limits: Limits, timeout: float | None, interrupts: Interrupts, voice: Voice
+) -> Trial:
+    """`folder` takes the log. Without one, the phase is read from the processes alone."""
+    with contextlib.ExitStack() as stack:
+        return _Watchdog(record, folder, limits, timeout, interrupts, voice, stack).run()
+
+
+class _Watchdog:
+    def __init__(
+        self,
+        record: Record,
+        folder: Path | None,
+        limits: Limits,
+        timeout: float | None,
+        interrupts: Interrupts,
+        voice: Voice,
+        stack: contextlib.ExitStack,
+    ) -> None:
+        self._record, self._interrupts, self._voice, self._stack = record, interrupts, voice, stack
+        self._command, self._env = record.command, dict(record.host.environment)
+        self._limits = replace(
+            limits, proof=max(limits.proof, _PROOF), lost_signal=max(limits.lost_signal, _LOST_SIGNAL)
+        )
+        lingers = flags.lingers(self._command)
+        self._judge = Judge(self._limits, lingers=lingers)
+        self._deadline: Judge | None = None
+        if timeout:
+            idle = dict.fromkeys(_IDLE_LIMITS, timeout) | {"serving": min(limits.serving, timeout)}
+            self._deadline = Judge(replace(self._limits, **idle, startup=timeout, report=1e9), lingers=lingers)
+        self._config = None
+        if folder and "NVLOG_CONFIG_FILE" not in self._env:
+            with contextlib.suppress(OSError):
+                self._config = prepare_log(folder, full=False)
+                self._env["NVLOG_CONFIG_FILE"] = str(self._config)
+        self._logs = folder / "nvlogs" if folder and self._config else None
+        built = line.build(self._command, (), self._env, "")
+        self._trial = Trial(1, Plan(Purpose.FIRST), built.text(), 0.0)
+        self._began = time.time()
+        self._leftovers = Leftovers(self._env)
+        # In a session of its own, so that a Ctrl-C reaches nsys only if it is passed on.
+        self._keeper = stack.enter_context(Keeper(built.resolve(self._env, "")[0], self._env, {}, transparent=True))
+        self._watch = Watch(Tree([], keeper=self._keeper.pid), self._logs)
+        self._stop: Probe | None = None
+        self._signalled: tuple[int, float] | None = None
+        self._shielded = self._gave_up = self._end_after_stop = False
+        self._suspected: set[StallKind] = set()
+        self._suspicion: Stall | None = None
+        self._spoke_at = self._stop_at = 0.0
+
+    def run(self) -> Trial:
+        watch = self._watch
+        while (code := self._keeper.wait(self._pause(), wake=self._interrupts.fd)) is None:
+            sample = watch.sample()
+            if self._config and sample.phase.in_app:
+                self._config.unlink(missing_ok=True)  # or each process that the app starts would add a log
+                self._config = None
+            for number in self._interrupts.take():
+                self._on_signal(number, sample)
+            if self._gave_up or self._is_over(sample):
+                break
+        last = watch.sample()
+        if code is None:
+            self._end(last)
+        else:
+            self._keeper.release()  # as with plain nsys, what the app left running lives on
+        log = watch.log.facts()
+        if code is None and self._logs:
+            self._leftovers.remove(log, self._logs, keep_reports=True)
+        code = None if self._trial.stall else 128 + self._signalled[0] if code is None and self._signalled else code
+        return replace(
+            self._trial,
+            seconds=round(watch.elapsed, 2),
+            marks=tuple(watch.marks),
+            spans=watch.spans,
+            exit_code=code,
+            cut_short=self._gave_up,
+            log=log,
+            report=reports.users_report(log, self._record.host.output.path, self._began),
+        )
+
+    def _pause(self) -> float:
+        if self._stop or self._signalled or self._watch.latest.phase.before_app:
+            return max(0.1, 20 * self._watch.cost)
+        return max(0.5, self._watch.cost / CPU_SHARE)
+
+    def _on_signal(self, number: int, sample: Sample) -> None:
+        if number in PASSED_ON:
+            self._keeper.signal(number)
+            return
+        self._signalled = self._signalled or (number, sample.at)
+        writing = self._stop or sample.phase is Phase.REPORT or (sample.phase.in_app and not sample.living(Role.APP))
+        if not writing or (flags.lingers(self._command) and not self._stop and sample.phase.in_app):
+            self._signalled = number, sample.at
+            self._keeper.signal(number)
+        elif self._shielded and number == signal.SIGINT:
+            self._gave_up = True
+        elif self._suspicion and self._suspicion.kind is StallKind.NETWORK:
+            self._shielded = True
+            self._keeper.signal(signal.SIGINT)  # the one moment at which this skips symbols and keeps the data
+        else:
+            self._shielded |= number == signal.SIGINT
+            self._spoke_at = sample.at
+            again = "Ctrl-C again" if self._shielded else "Ctrl-C twice"
+            self._voice.say(
+                f"nsys is writing the report, and a signal now would delete it. Waiting; {again} to give up."
+            )
+
+    def _is_over(self, sample: Sample) -> bool:
+        stall = self._stall(sample)
+        if sample.phase is Phase.REPORT and (self._signalled or self._stop) and sample.at - self._spoke_at > 2:
+            self._spoke_at = sample.at
+            began, percent = self._watch.marks[-1].at, self._watch.log.progress
+            self._voice.say(f"writing the report: {f'{percent}%, ' if percent else ''}{sample.at - began:.0f} s")
+        if self._stop:
+            stuck = (stall and stall.phase is Phase.REPORT) or (sample.phase.in_app and sample.at - self._stop_at > 20)
+            if stuck or self._stop.done():
+                self._stop.finish(0)
+                self._stop = None
+                return self._end_after_stop
+            return False
+        if stall:
+            return self._on_stall(stall, sample)
+        if self._signalled and not self._stop_at and sample.at - self._signalled[1] > GRACE:
+            if sample.phase.before_app:
+                self._gave_up = True
+                self._trial = replace(self._trial, stall=self._suspicion, snapshot=self._watch.sample(thorough=True))
+                return True
+            # An app may go on after Ctrl-C, but after SIGTERM comes SIGKILL; and orphans never got the signal.
+            if sample.phase is Phase.APP_EXIT or (
+                sample.phase is Phase.APP_RUN and self._signalled[0] != signal.SIGINT
+            ):
+                self._voice.say("the program is still running; saving the report now")
+                self._save(sample, then_end=sample.phase is Phase.APP_EXIT)
+        return False
+
+    def _stall(self, sample: Sample) -> Stall | None:
+        """One to act on. Any other is reported once."""
+        stall, _ = self._judge.see(sample)
+        self._suspicion = stall
+        # With --duration, nsys ends a stuck app by itself, and an app may well sit still until then.
+        timed = sample.phase.in_app and flags.seconds_of(self._command, "duration") > 0
+        if stall and stall.proven and not timed:
+            return stall
+        if self._deadline and not timed:
+            late, rest = self._deadline.see(sample)
+            if rest and rest[0] in (Rest.QUIET, Rest.WAITING) and not any(p.listens for p in sample.having(Role.APP)):
+                late = late or Stall(StallKind.IDLE, sample.phase, round(sample.at, 2), round(rest[1], 2), False)
+            if late:
+                return late
+        if stall and stall.kind not in self._suspected and not timed:
+            self._suspected.add(stall.kind)
+            snapshot = self._watch.sample(thorough=True)
+            self._voice.suspect(replace(self._trial, stall=stall, snapshot=snapshot, marks=tuple(self._watch.marks)))
+        return None
+
+    def _on_stall(self, stall: Stall, sample: Sample) -> bool:
+        from nsysdoc.host.stacks import stacks_of
+
+        if self._trial.stall:  # the symbol server was already given up on
+            return sample.at - self._trial.stall.at > self._limits.report_idle
+        snapshot = self._watch.sample(thorough=True)
+        self._trial = replace(self._trial, stall=stall, snapshot=snapshot)
+        if stall.kind is StallKind.NETWORK:
+            self._keeper.signal(signal.SIGINT)
+            return False
+        if not stall.phase.in_app:
+            return True
+        self._voice.say(f"the run is stuck in {stall.phase}; saving the report")
+        self._trial = replace(self._trial, stacks=stacks_of(snapshot, self._env, self._interrupts.fd))
+        self._save(sample, then_end=True)
+        return False
+
+    def _save(self, sample: Sample, *, then_end: bool) -> None:
+        self._stop = session.begin_stop(self._command.nsys, layout.session_of(sample), self._env)
+        self._stack.callback(self._stop.finish, 0)
+        self._end_after_stop, self._stop_at = then_end, self._watch.elapsed
+        self._spoke_at = self._stop_at
+
+    def _end(self, last: Sample) -> None:
+        self._leftovers.learn(last, again=True)
+        if self._end_after_stop and not self._gave_up:
+            session.shut_down(self._keeper, self._command.nsys, layout.session_of(last), self._env)
+        with self._leftovers.state_at_rest():
+            self._keeper.close()
