@@ -122,9 +122,12 @@ class Lab:
         return answer
 
     def assert_cured(self, answer):
-        """Paste the fix into a shell, as a user would."""
         assert answer["fix"]["verified"]
-        ran = self.run(["bash", "-c", f'{answer["fix"]["command"]} >../pasted 2>&1; s=$?; rm -rf "$nsys_dir"; exit $s'])
+        self.assert_works(answer["fix"]["command"])
+
+    def assert_works(self, line):
+        """Paste a fix into a shell, as a user would."""
+        ran = self.run(["bash", "-c", f'{line} >../pasted 2>&1; s=$?; rm -rf "$nsys_dir"; exit $s'])
         assert ran.code == 0
         assert "APP_RAN" in (self.root / "pasted").read_text()
         assert any(report.stat().st_size > 1000 for report in self.cwd.rglob("*.nsys-rep"))

@@ -39,7 +39,7 @@ def test_a_library_folder_with_a_broken_library(lab):
     folders = [lab.root / name for name in ("a", "b", "c")]
     for folder in folders:
         folder.mkdir()
-    lab.build("preload.c", "b/libgcc_s.so.1")
+    lab.build("preload.c", "b/libcuda.so.1", '-DWHEN_SET="HOME"')
     lab.env["LD_LIBRARY_PATH"] = ":".join(map(str, folders))
     answer = lab.diagnose()
     assert by_experiment(answer) == [f"LD_LIBRARY_PATH={folders[1]}"]

@@ -192,7 +192,8 @@ class _Search:
         """Repeat the failing command: twice if it fails steadily, else until there is a rate to go by."""
         failures = 0
         for index in range(6):
-            plan = replace(fault.plan, purpose=Purpose.REPEAT, against=fault.number, full_log=index == 1)
+            full_log = index in (1, 2) and not self._has_full_log()  # not every time: it may be what hides a race
+            plan = replace(fault.plan, purpose=Purpose.REPEAT, against=fault.number, full_log=full_log)
             failures += not self._history.got_past(self._run(plan, index), fault)
             if failures >= 2 and index in (1, 3, 4, 5):
                 return True

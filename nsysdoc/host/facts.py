@@ -66,6 +66,7 @@ def quick_facts(nsys: str, environment: Mapping[str, str], pid: int | None = Non
         shm=folders.look_at("/dev/shm"),
         state_folder=folders.look_at(folders.nearest(state)) if tmpdir.exists else tmpdir,
         state_files=folders.bounded(lambda: _state_files(state), 2.0, {}) if tmpdir.exists else {},
+        loopback="" if pid else loopback_problem(),
         spare_folder=folders.spare_folder(environment),
         stdin="" if pid else stdin_kind(),
         rank=rank_of(environment),

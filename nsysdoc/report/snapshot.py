@@ -1,6 +1,5 @@
 """A snapshot as plain text, for those who read a bundle without nsysdoc."""
 
-
 from nsysdoc.model.process import Sample, has_signal, signal_name
 from nsysdoc.nsys.line import join
 from nsysdoc.report.text import lines

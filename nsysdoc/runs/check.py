@@ -31,9 +31,7 @@ class Examination:
 
 def examine(record: Record, matrix: Matrix, scratch: Path, interrupts: Interrupts, *, gpu: bool) -> Examination:
     # The lock is looked at before any probe of ours can hold it.
-    host = replace(
-        record.host, loopback=facts.loopback_problem(), lock_holder=facts.lock_holder(record.host), output=Output()
-    )
+    host = replace(record.host, lock_holder=facts.lock_holder(record.host), output=Output())
     record = replace(record, host=host)
     bench = Bench(scratch, matrix, interrupts, Stdin(inherit=False), time.monotonic() + _BUDGET)
     with facts.SlowFacts(host.nsys.path, host.environment, all_installs=True) as slow:

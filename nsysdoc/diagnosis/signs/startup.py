@@ -95,9 +95,10 @@ def stuck_helper(scene: Scene) -> Sighting | None:
 
 
 def loopback(scene: Scene) -> Sighting | None:
-    if scene.outcome.phase is not Phase.AGENT_CONNECT or not scene.snapshot.loopback:
+    problem = scene.snapshot.loopback or scene.host.loopback
+    if scene.outcome.phase is not Phase.AGENT_CONNECT or not problem:
         return None
-    return Sighting([scene.snapshot.loopback], culprits=["loopback"], proven=True, hopeless=True)
+    return Sighting([problem], culprits=["loopback"], proven=True, hopeless=True)
 
 
 def _moved(scene: Scene) -> bool:

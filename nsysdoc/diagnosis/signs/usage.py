@@ -3,8 +3,8 @@
 import difflib
 import re
 
-from nsysdoc.diagnosis.scene import Scene, Sighting, last_lines
-from nsysdoc.model.command import Change, Changes, Edit
+from nsysdoc.diagnosis.scene import Scene, Sighting
+from nsysdoc.model.command import Change, Changes, Edit, Flag
 from nsysdoc.nsys import line
 from nsysdoc.nsys.flags import spell
 
@@ -21,16 +21,22 @@ def mangled_flag(scene: Scene) -> Sighting | None:
 
 
 def unknown_flag(scene: Scene) -> Sighting | None:
-    found = re.search(r"unrecognised option '(-[^'=]+)|option '(-[^'=]+)[^']*' is ambiguous", scene.said)
-    typed = found and (found[1] or found[2])
-    flag = next((flag for flag in scene.command.flags if typed and flag.words[0].startswith(typed)), None)
-    if not typed or not flag or flag.mangled:
+    found = re.search(r"unrecognised option '(-[^'=]+).*|option .*is ambiguous and matches '-*([\w-]+).*", scene.said)
+    if not found:
         return None
-    drop = Change(Edit.UNSET_FLAG, flag.name)
-    near = difflib.get_close_matches(flag.name, scene.host.flags, 1, 0.85)
+
+    def is_meant(flag: Flag) -> bool:
+        if found[1]:
+            return flag.words[0].startswith(found[1])
+        return found[2].startswith(flag.name) and flag.name not in scene.host.flags
+
+    flag = next(filter(is_meant, scene.command.flags), None)
+    if not flag or flag.mangled:
+        return None
+    typed, drop = flag.words[0].partition("=")[0], Change(Edit.UNSET_FLAG, flag.name)
+    near = [found[2]] if found[2] else difflib.get_close_matches(flag.name, scene.host.flags, 1, 0.85)
     remedies: list[Changes] = [(drop, Change(Edit.SET_FLAG, name, flag.value)) for name in near]
-    evidence = [f"nsys said: {last_lines(scene.said[found.start() :], 99)[0]}"] if found else []
-    evidence += [f"the nearest flag that it has is --{name}" for name in near]
+    evidence = [f"nsys said: {found[0][:200]}", *(f"the nearest flag that it has is --{name}" for name in near)]
     values = {"flag": typed, "version": scene.host.nsys.version}
     return Sighting(evidence, values, [typed], [*remedies, (drop,)], proven=True)
 

@@ -1,0 +1,98 @@
+"""`attach` and `check`, on real nsys."""
+
+import subprocess
+
+import psutil
+import pytest
+from lab import TOKEN, members, wait_until
+
+from nsysdoc.host.reports import inspect
+
+
+def plain_nsys(lab, *words, until):
+    process = lab.start(["nsys", "profile", *words], stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
+    wait_until(lambda: until(psutil.Process(process.pid)))
+    return process
+
+
+def has_zombie(cli):
+    return any(child.status() == psutil.STATUS_ZOMBIE and child.name() == "nsys" for child in cli.children())
+
+
+def test_attach_names_the_lost_signal_and_touches_nothing(lab):
+    lab.nvml("BLOCK")
+    nsys = plain_nsys(lab, "python", "main.py", until=has_zombie)
+    before = set(lab.strays())
+    lab.env = {name: lab.env[name] for name in ("PATH", "HOME")}  # all must come from the run itself
+    ran = lab.nsysdoc("attach", "--json", nsys.pid)
+    assert (ran.code, ran.json["verdict"], ran.json["phase"]) == (1, "hang", "agent-start")
+    assert "libnvidia-ml.so.1 blocks SIGCHLD" in ran.json["findings"][0]["title"]
+    assert set(lab.strays()) == before
+    assert not any(TOKEN.encode() in data for data in members(lab.cwd / ran.json["bundle"]).values())
+    lab.assert_works(ran.json["fix"]["command"])
+
+
+def test_attach_by_the_apps_pid_and_salvage(lab):
+    lab.app("import threading; open('../started', 'w'); threading.Event().wait()")
+    nsys = plain_nsys(lab, "--session-new=mine", "python", "main.py", until=lambda _: (lab.root / "started").exists())
+    app = next(process for process in lab.strays() if process.name() == "python")
+    answer = lab.nsysdoc("attach", "--json", "--salvage", app.pid).json
+    assert (answer["verdict"], answer["phase"], answer["pid"]) == ("hang", "app-run", nsys.pid)
+    assert inspect(answer["report"]).state == "good"
+    assert app.is_running()
+
+
+def test_attach_to_a_healthy_run_then_to_its_stray_agent(lab):
+    lab.app("import time; open('../started', 'w'); time.sleep(600)")
+    nsys = plain_nsys(lab, "python", "main.py", until=lambda _: (lab.root / "started").exists())
+    ran = lab.nsysdoc("attach", nsys.pid)
+    assert (ran.code, ran.out.splitlines()[0][2:]) == (0, "nsys shows no sign of a hang (app-run)")
+    agent = next(process for process in lab.strays() if "--start-agent" in process.cmdline())
+    nsys.kill()
+    nsys.wait()
+    listing = lab.nsysdoc("attach", "--json", "4194000")
+    assert listing.code == 2
+    assert (agent.pid, True) in [(run["pid"], run["stray_agent"]) for run in listing.json["runs"]]
+    answer = lab.nsysdoc("attach", "--json", "--salvage", agent.pid).json
+    assert answer["findings"][0]["id"] == "stray-agent"
+    assert inspect(answer["report"]).state == "good"
+
+
+def statuses(ran):
+    return {check["name"]: check["status"] for check in ran.json["checks"]}
+
+
+def test_check_passes_harmless_oddities(lab):
+    lab.env |= {"LD_PRELOAD": lab.build("preload.c", "libharmless.so"), "http_proxy": "http://127.0.0.1:9"}
+    lab.prefix = ["env", "--block-signal=CHLD"]
+    ran = lab.nsysdoc("check", "--json")
+    assert (ran.code, ran.json["verdict"], ran.json["bundle"]) == (0, "healthy", None)
+    assert "failure" not in statuses(ran).values()
+    assert (statuses(ran)["preloads"], statuses(ran)["trial run"]) == ("warning", "ok")
+    assert {"nsys", "driver", "TMPDIR", "/tmp", "/dev/shm", "loopback", "seccomp", "limits", "container"} <= statuses(
+        ran
+    ).keys()
+
+
+def test_check_names_the_library_that_the_importer_lacks(lab):
+    (lab.root / "lib").mkdir()
+    (lab.root / "lib/libdw.so.1").touch()
+    lab.env["LD_LIBRARY_PATH"] = str(lab.root / "lib")
+    ran = lab.nsysdoc("check")
+    assert ran.code == 1
+    assert ran.out.startswith("failure        nsys")
+    assert "libdw1" in ran.out
+
+
+def test_check_sees_a_damaged_state_file(lab):
+    lab.damage_state()
+    ran = lab.nsysdoc("check", "--json")
+    assert (ran.json["verdict"], statuses(ran)["nsys's state"]) == ("hang", "failure")
+    assert (lab.cwd / ran.json["bundle"]).is_file()
+
+
+@pytest.mark.parametrize(("program", "line", "code"), [("nvidia-smi", "driver", 0), ("df", "perf access", 1)])
+def test_check_finishes_when_a_probe_hangs(lab, program, line, code):
+    lab.script(program, "exec sleep 600")
+    ran = lab.nsysdoc("check", "--json")
+    assert (ran.code, statuses(ran)[line], lab.strays()) == (code, "could not look", [])
