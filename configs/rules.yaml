@@ -224,6 +224,14 @@
   title: Agent {pid} has outlived its `nsys profile`
   advice: "`nsysdoc attach --salvage PID` saves what it has collected. After that it is safe to kill."
 
+- id: data-missing
+  verdicts: [incomplete-report]
+  sign: report.data_missing
+  explains: false
+  seen_as: The report opens, but lacks CUDA data.
+  title: Data is missing from the report
+  advice: The finding names one of the causes that `analyze` knows, with its cure.
+
 - id: stuck-app
   verdicts: [hang]
   phases: [app-run]

@@ -166,12 +166,21 @@ def test_a_failed_write_leaves_nothing_and_an_old_bundle_is_never_replaced(tmp_p
     assert len(list((tmp_path / "out").iterdir())) == 2
 
 
+def holds(whole, part):
+    """Whether all of `part` is in `whole`, which may spell out defaults as well."""
+    if isinstance(part, dict):
+        return all(holds(whole[key], value) if key in whole else not value for key, value in part.items())
+    if isinstance(part, list):
+        return len(whole) == len(part) and all(map(holds, whole, part))
+    return whole == part
+
+
 @pytest.mark.parametrize("version", range(1, format.VERSION + 1))
 def test_a_sample_of_every_format_opens_whole(version):
 
     path = DATA / f"bundle-format-{version}.tar.gz"
     stored = json.loads(members(path)["record.json"])
-    assert json.loads(msgspec.json.encode(read(path).record)) == stored
+    assert holds(json.loads(msgspec.json.encode(read(path).record)), stored)
 
 
 def test_the_report_in_a_real_browser(lab):
@@ -187,7 +196,8 @@ def test_the_report_in_a_real_browser(lab):
         const box = s => d.querySelector(s).getBoundingClientRect();
         document.body.textContent = JSON.stringify({title: d.title, attack: !!d.getElementById('attack'),
           trials: d.querySelectorAll('.trial').length, stall: box('.stall').width / box('.track').width,
-          beside: box('.trial').left > box('#fix').right, fix: d.getElementById('fix').textContent.length})"></iframe>"""
+          beside: box('.trial').left > box('#fix').right,
+          fix: d.getElementById('fix').textContent.length})"></iframe>"""
     )
     browser = [need("chromium"), "--headless", "--no-sandbox", "--disable-gpu", "--disable-background-networking"]
     browser += ["--disable-component-update", "--allow-file-access-from-files", f"--user-data-dir={lab.root}/browser"]

@@ -10,7 +10,7 @@ import psutil
 import pytest
 from lab import NSYSDOC, members, wait_until
 
-from nsysdoc.host.installs import importer_of
+from nsysdoc.host.installs import all_installs, importer_of
 from nsysdoc.host.reports import inspect
 
 WAITS = "import pathlib, time; pathlib.Path('../started').touch(); time.sleep(600)"
@@ -160,13 +160,18 @@ def test_a_stream_is_converted_by_an_importer_that_starts(lab):
     assert (ran.code, reports(lab)) == (0, ["out.nsys-rep"])
 
 
-def test_without_an_importer_it_says_how_to_convert(lab):
+def test_without_an_importer_it_borrows_one_or_says_how_to_convert(lab):
     target = Path(lab.nsys).parent
     assert importer_of(lab.nsys)
     copy = lab.root / "host" / target.name
     copy.mkdir(parents=True)
     for entry in target.iterdir():
         shutil.copy(entry, copy) if entry.name == "nsys" else os.symlink(entry, copy / entry.name)
+    borrowed = lab.nsysdoc("profile", "--nsys", copy / "nsys", "-o", "borrowed", "true")
+    assert (borrowed.code, reports(lab)) == (0, ["borrowed.nsys-rep"])
+    (lab.bin / "nsys").unlink()
+    if all_installs(lab.env):
+        pytest.skip("this machine has another nsys to borrow from")
     ran = lab.nsysdoc("profile", "--nsys", copy / "nsys", "-o", "out", "true")
     assert ran.code == 125
     assert f"QdstrmImporter -i {lab.cwd}/out.qdstrm -o {lab.cwd}/out.nsys-rep" in ran.err
@@ -176,7 +181,8 @@ def test_a_preset_shows_what_it_adds_and_yields_to_the_user(lab):
     ran = lab.nsysdoc(
         "profile", "--preset", "vllm", "--cuda-graph-trace", "graph", "printenv", "VLLM_WORKER_MULTIPROC_METHOD"
     )
-    assert ran.err == "nsysdoc: preset vllm adds VLLM_WORKER_MULTIPROC_METHOD=spawn --trace-fork-before-exec=true\n"
+    added = "VLLM_WORKER_MULTIPROC_METHOD=spawn --trace-fork-before-exec=true"
+    assert ran.err.splitlines()[0] == f"nsysdoc: preset vllm adds {added}"
     assert (ran.code, ran.out.split()[0]) == (0, "spawn")
     assert "vllm, sglang, pytorch" in lab.nsysdoc("profile", "--preset=jax", "true").err
 

@@ -131,6 +131,6 @@ def test_a_config_overrides_single_keys(tmp_path):
 )
 def test_a_bad_config_names_file_and_key(tmp_path, text, message):
     (tmp_path / "mine.yaml").write_text(text)
-    with pytest.raises(ConfigError, match="mine.yaml") as caught:
+    with pytest.raises(ConfigError, match=r"mine\.yaml") as caught:
         matrix_with(tmp_path / "mine.yaml")
     assert message in str(caught.value)

@@ -5,7 +5,7 @@ from typing import Annotated
 import typer
 
 from nsysdoc import __version__
-from nsysdoc.cli import attach, check, diagnose, explain, profile_help
+from nsysdoc.cli import analyze, attach, check, diagnose, explain, profile_help
 
 app = typer.Typer(
     no_args_is_help=True, pretty_exceptions_enable=False, context_settings={"help_option_names": ["-h", "--help"]}
@@ -15,6 +15,7 @@ app.command()(profile_help.profile)
 app.command()(attach.attach)
 app.command()(check.check)
 app.command()(explain.explain)
+app.command()(analyze.analyze)
 
 
 def _show_version(wanted: bool) -> None:

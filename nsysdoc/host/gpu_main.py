@@ -67,7 +67,5 @@ def _measure() -> dict[str, Any]:
 if __name__ == "__main__":
     try:
         print(json.dumps(_measure()))
-    except ImportError:
-        print(json.dumps({"missing": True}))
     except Exception as error:  # the bindings raise their own kinds when there is no driver
         print(json.dumps({"error": str(error)[:200]}))

@@ -3,10 +3,13 @@
 import glob
 import os
 import re
+from collections.abc import Mapping
 from pathlib import Path
 
 from msgspec.structs import replace
 
+from nsysdoc.host.installs import bare_environment
+from nsysdoc.host.keeper import ask
 from nsysdoc.model.trial import LogFacts, Report, ReportState
 from nsysdoc.nsys.layout import REPORT_END, REPORT_START
 
@@ -46,3 +49,17 @@ def inspect(path: str) -> Report:
     if path.endswith(".qdstrm"):
         return Report(ReportState.STREAM_ONLY, path, size)
     return Report(ReportState.GOOD, path, size) if whole else Report(ReportState.DAMAGED, path, size, "it is cut off")
+
+
+def export(
+    nsys: str, report: Path, target: Path, environment: Mapping[str, str], seconds: float, wake: int | None = None
+) -> str:
+    """Returns what went wrong, if anything did."""
+    own = bare_environment(nsys) | {"TMPDIR": str(target.parent), "HOME": str(target.parent)}
+    argv = [nsys, "export", "--type=sqlite", "--force-overwrite=true", f"--output={target}", str(report)]
+    code, text = ask(argv, own, seconds, wake=wake)
+    if code and (libraries := environment.get("LD_LIBRARY_PATH")):
+        code, text = ask(argv, own | {"LD_LIBRARY_PATH": libraries}, seconds, wake=wake)
+    if code == 0 and target.exists():
+        return ""
+    return "it took too long" if code is None else (text.strip().splitlines() or [f"exit {code}"])[-1][:300]

@@ -150,3 +150,10 @@ def _stat_field(path: str, field: str) -> int | None:
         return int(getattr(os.stat(path), field))
     except OSError:
         return None
+
+
+def has_cuda_context(pid: int) -> bool:
+    """CUDA starts this thread with a context. Unlike a device file, a thread is not inherited by a fork."""
+    return any(
+        proc.read(f"/proc/{pid}/task/{tid}/comm") == "cuda-EvtHandlr\n" for tid in proc.listdir(f"/proc/{pid}/task")
+    )

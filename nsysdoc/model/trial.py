@@ -119,6 +119,7 @@ class Report(Frozen, frozen=True):
     path: str = ""
     size: int = 0
     detail: str = ""
+    kernels: int = 0
     complete: bool = True
     findings: tuple[Finding, ...] = ()
 

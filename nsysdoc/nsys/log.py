@@ -88,7 +88,9 @@ class LogReader:
     @property
     def is_of_cli(self) -> bool:
         """The agent is the same program, and its log begins in the same way."""
-        return self.phase is not None and (self._talks_to_agent or not self.is_agent)
+        return self.phase is not None and (
+            self._talks_to_agent or (Phase.PREFLIGHT in self.marks and not self.is_agent)
+        )
 
     def facts(self) -> LogFacts:
         return LogFacts(
@@ -142,7 +144,7 @@ class LogReader:
             self.launcher_done |= text.startswith("Intermediate process exited: 0")
 
     def _reach(self, phase: Phase) -> None:
-        self._talks_to_agent |= phase is not Phase.PREFLIGHT
+        self._talks_to_agent |= phase not in (Phase.PREFLIGHT, Phase.APP_LAUNCH)  # the app connects to the agent too
         if phase is not self.phase:
             self.phase = phase
             self.marks.setdefault(phase, (self.clock[1] - self.clock[0]) % 86400)

@@ -1,5 +1,9 @@
 """The work of `check`: all the facts, and one real trial."""
 
+import importlib.util
+import json
+import shutil
+import sys
 import time
 from dataclasses import dataclass
 from pathlib import Path
@@ -7,18 +11,24 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from nsysdoc.config import Matrix
-from nsysdoc.diagnosis.checklist import Check, checklist
+from nsysdoc.diagnosis.checklist import Check, Status, checklist
 from nsysdoc.diagnosis.verdict import diagnose
-from nsysdoc.host import facts
+from nsysdoc.errors import UsageError
+from nsysdoc.host import facts, gpu_main
 from nsysdoc.host.inherited import Interrupts
+from nsysdoc.host.keeper import ask
 from nsysdoc.host.stdin import Stdin
 from nsysdoc.model.answer import Answer
 from nsysdoc.model.record import Output, Record
+from nsysdoc.model.terms import Confidence, Finding, Verdict
 from nsysdoc.model.trial import Plan, Purpose
 from nsysdoc.runs.diagnose import FACTS_SECONDS
 from nsysdoc.runs.trial import Bench, run_trial
 
-_BUDGET = 90.0
+_BUDGET = 120.0
+_GPU_SECONDS = 30.0
+# Not as a script, whose folder would come first on its import path.
+_GPU_PROGRAM = (sys.executable, "-c", f"import runpy; runpy.run_path({gpu_main.__file__!r}, run_name='__main__')")
 
 
 @dataclass(frozen=True)
@@ -30,6 +40,8 @@ class Examination:
 
 
 def examine(record: Record, matrix: Matrix, scratch: Path, interrupts: Interrupts, *, gpu: bool) -> Examination:
+    if gpu and not (importlib.util.find_spec("cuda") and importlib.util.find_spec("cuda.bindings")):
+        raise UsageError("--gpu needs NVIDIA's cuda-bindings", "Install it: pip install cuda-bindings")
     # The lock is looked at before any probe of ours can hold it.
     host = replace(record.host, lock_holder=facts.lock_holder(record.host), output=Output())
     record = replace(record, host=host)
@@ -38,4 +50,51 @@ def examine(record: Record, matrix: Matrix, scratch: Path, interrupts: Interrupt
         record = replace(record, trials=(run_trial(bench, record, Plan(Purpose.FIRST, full_log=True)),))
         record = replace(record, host=slow.added_to(host, FACTS_SECONDS))
     answer = diagnose(record, matrix)
-    return Examination(record, answer, checklist(record, answer))
+    if not gpu or interrupts.noted:
+        return Examination(record, answer, checklist(record, answer))
+    measured, capacity = _measure_queue(record, interrupts)
+    checks = [*checklist(record, answer), measured]
+    if answer.verdict is not Verdict.HEALTHY:
+        return Examination(
+            record, answer, [*checks, Check("kernels", Status.UNKNOWN, "the trial run failed")], capacity
+        )
+    if measured.status is Status.FAILURE:
+        finding = Finding("no-cuda", f"CUDA cannot be used: {measured.detail}", Confidence.CONFIRMED, (), measured.cure)
+        failed = replace(
+            answer, verdict=Verdict.FAILURE, summary="nsys works, but the GPU does not", findings=(finding,)
+        )
+        return Examination(record, failed, checks)
+    # A record is of one command, so the GPU's trial takes the place of the first.
+    shutil.rmtree(scratch / "trials")
+    record = replace(record, command=replace(record.command, app=_GPU_PROGRAM), trials=())
+    record = replace(record, trials=(run_trial(bench, record, Plan(Purpose.FIRST, full_log=True)),))
+    answer, report = diagnose(record, matrix), record.trials[0].report
+    if answer.verdict is Verdict.HEALTHY and report and report.kernels:
+        return Examination(
+            record, answer, [*checks, Check("kernels", Status.OK, f"nsys captured {report.kernels:,}")], capacity
+        )
+    if answer.verdict is Verdict.HEALTHY:
+        answer = replace(answer, verdict=Verdict.INCONCLUSIVE, summary="no kernel could be found in nsys's report")
+    return Examination(record, answer, [*checks, Check("kernels", Status.FAILURE, answer.summary)], capacity)
+
+
+def _measure_queue(record: Record, interrupts: Interrupts) -> tuple[Check, int | None]:
+    code, text = ask(_GPU_PROGRAM, record.host.environment, _GPU_SECONDS, wake=interrupts.fd)
+    try:
+        said = json.loads(text.splitlines()[-1])
+    except (ValueError, IndexError):
+        said = {"error": f"no answer in {_GPU_SECONDS:.0f} s" if code is None else f"the probe exited with {code}"}
+    if "error" in said:
+        cure = "Docker: --gpus all. Pod: resources.limits with nvidia.com/gpu."
+        return Check("launch queue", Status.FAILURE, said["error"], cure), None
+    capacity, scale = said["capacity"], record.host.environment.get("CUDA_SCALE_LAUNCH_QUEUES")
+    if capacity is None:
+        return Check("launch queue", Status.UNKNOWN, f"no launch blocked on the {said['gpu']}"), None
+    if capacity == 0:
+        return Check(
+            "launch queue", Status.WARNING, "every launch waits for its kernel", "Unset CUDA_LAUNCH_BLOCKING."
+        ), 0
+    detail = (
+        f"{capacity:,} launches fit on the {said['gpu']}{f', with CUDA_SCALE_LAUNCH_QUEUES={scale}' if scale else ''}"
+    )
+    return Check("launch queue", Status.OK, detail), capacity

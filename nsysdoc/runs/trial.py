@@ -15,20 +15,21 @@ from msgspec.structs import replace
 from nsysdoc.config import Matrix
 from nsysdoc.diagnosis.stall import Judge
 from nsysdoc.errors import HostError
-from nsysdoc.host import folders, reports, session
+from nsysdoc.host import folders, installs, reports, session
 from nsysdoc.host.inherited import Interrupts
 from nsysdoc.host.keeper import Keeper, Probe
 from nsysdoc.host.leftovers import Leftovers
 from nsysdoc.host.stacks import stacks_of
 from nsysdoc.host.stdin import Stdin
-from nsysdoc.host.tree import Tree
+from nsysdoc.host.tree import Tree, has_cuda_context
 from nsysdoc.host.watch import Watch, prepare_log
 from nsysdoc.model.command import Edit
 from nsysdoc.model.process import Role, Sample
 from nsysdoc.model.record import OutputState, Record
 from nsysdoc.model.terms import Phase
-from nsysdoc.model.trial import Plan, Purpose, Rest, Stall, StallKind, Trial
+from nsysdoc.model.trial import Plan, Purpose, Report, Rest, Stall, StallKind, Trial
 from nsysdoc.nsys import flags, layout, line
+from nsysdoc.runs.contents import look_inside
 
 if TYPE_CHECKING:
     from nsysdoc.host.terminal import Terminal
@@ -91,6 +92,7 @@ class _Run:
         self._stop: Probe | None = None
         self._read = dict.fromkeys(OUTPUTS, 0)
         self._is_ready = False
+        self._cuda_users: set[int] = set()
         self._stopped_at = 0.0
         self._folder.mkdir(parents=True)
         argv, self._env = self._prepared() if self._has_nsys else (list(self._command.app), record.host.environment)
@@ -163,12 +165,29 @@ class _Run:
         with self._leftovers.state_at_rest() if last.living(Role.CLI, Role.AGENT) else contextlib.nullcontext():
             self._keeper.close()
         log = self._watch.log.facts()
-        report = reports.find_report(self._out, log) if self._has_nsys else None
+        report = self._checked(reports.find_report(self._out, log)) if self._has_nsys else None
         self._leftovers.remove(log, self._folder / "nvlogs")
         trial = replace(self._trial, seconds=seconds, marks=marks, spans=self._watch.spans, log=log, report=report)
         if not (self._bench.keep_reports and self._plan.purpose in (Purpose.FIRST, Purpose.VERIFY)):
             shutil.rmtree(self._out, ignore_errors=True)
         return replace(trial, output=output_tail(self._folder))
+
+    def _checked(self, report: Report) -> Report:
+        if self._plan.stand_in:
+            return report
+        windowed = any(self._command.value(name) for name in flags.WINDOW)
+        traces_cuda = any(name.startswith("cuda") for name in line.tracers(self._command, self._bench.matrix))
+        # Within a window, a process may well have had a context and made no call.
+        users = self._cuda_users if traces_cuda and not windowed else ()
+        stopped = windowed or self._stop is not None
+        return look_inside(
+            report,
+            installs.full_path(self._command.nsys, self._env),
+            self._env,
+            users,
+            stopped,
+            self._bench.interrupts.fd,
+        )
 
     def _follow(self) -> None:
         bench, watch = self._bench, self._watch
@@ -177,6 +196,9 @@ class _Run:
             sample = watch.sample()
             bench.on_sample(sample)
             self._leftovers.learn(sample)
+            if self._record.host.driver and sample.collecting:
+                apps = (app.pid for app in sample.living(Role.APP) if app.pid not in self._cuda_users)
+                self._cuda_users.update(filter(has_cuda_context, list(apps)))
             if bench.interrupts.noted or time.monotonic() > bench.deadline:
                 self._trial = replace(self._trial, cut_short=True, snapshot=watch.sample(thorough=True))
                 return

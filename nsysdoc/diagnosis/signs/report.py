@@ -75,6 +75,14 @@ def damaged(scene: Scene) -> Sighting | None:
     return Sighting([report.detail]) if report and report.state is ReportState.DAMAGED else None
 
 
+def data_missing(scene: Scene) -> Sighting | None:
+    """The report's own findings name the cause. No flag brings such data back."""
+    causes = [finding.id for finding in scene.trial.report.findings] if scene.trial.report else []
+    is_vllm = "vllm" in " ".join(scene.command.app).lower()
+    spawn: list[Changes] = [(Change(Edit.APP_VARIABLE, "VLLM_WORKER_MULTIPROC_METHOD", "spawn"),)]
+    return Sighting(remedies=spawn if is_vllm and "forked-worker" in causes else [], hopeless=True)
+
+
 def _never_collected(scene: Scene) -> bool:
     return scene.trial.app_started and not scene.trial.log.collected and _report_is(scene, ReportState.MISSING)
 

@@ -1,0 +1,67 @@
+"""What `analyze` concludes. Times are in milliseconds from the trace's first CUDA event."""
+
+import msgspec
+
+from nsysdoc.model.terms import Finding
+
+
+class Share(msgspec.Struct, frozen=True):
+    name: str
+    ms: float
+
+
+class LaunchQueue(msgspec.Struct, frozen=True):
+    full: bool
+    blocked_ms: float
+    peak_depth: int
+    source: str  # recorded or inferred
+    stalls: int = 0
+    first_stall_ms: float | None = None
+    last_stall_ms: float | None = None
+    behind: tuple[Share, ...] = ()  # what the GPU ran meanwhile
+
+
+class CommKernel(msgspec.Struct, frozen=True):
+    name: str
+    calls: int
+    ms: float
+    exposed_ms: float
+    sms: int  # its usual grid, but at most the GPU's SM count; 0 if the trace does not say
+    call_ms: float  # the median
+    step_ms: float | None  # from one call to the next
+
+
+class Overlap(msgspec.Struct, frozen=True):
+    comm_ms: float
+    exposed_ms: float
+    percent: float
+    kernels: tuple[CommKernel, ...]
+
+
+class Device(msgspec.Struct, frozen=True):
+    id: int
+    name: str
+    kernels: int
+    busy_percent: float
+    launch_queue: LaunchQueue
+    overlap: Overlap | None
+
+
+class Chart(msgspec.Struct, frozen=True):
+    """One stretch of a device's time, in equal bins. All but `depth` hold the share of each bin that is covered."""
+
+    device: int
+    start_ms: float
+    end_ms: float
+    depth: list[int]
+    stalled: list[float]
+    compute: list[float]
+    comm: list[float]
+
+
+class Analysis(msgspec.Struct, frozen=True):
+    path: str
+    kind: str
+    complete: bool
+    findings: tuple[Finding, ...]
+    devices: tuple[Device, ...]

@@ -1,0 +1,1 @@
+"""Finished traces: readers, then a timeline, then the launch queue, overlap and completeness."""

@@ -1,0 +1,79 @@
+"""An SQLite export of nsys, which may be cut off or come from a stranger."""
+
+import contextlib
+import sqlite3
+from collections import Counter
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from nsysdoc.errors import TraceError
+from nsysdoc.trace.completeness import Census
+
+KERNEL, RUNTIME, GRAPH = (f"CUPTI_ACTIVITY_KIND_{name}" for name in ("KERNEL", "RUNTIME", "GRAPH_TRACE"))
+_BATCH = 20_000
+
+
+def pid_of(column: str) -> str:
+    return f"({column} >> 24 & 16777215)"
+
+
+class Export:
+    def __init__(self, database: sqlite3.Connection, name: str) -> None:
+        self._database = database
+        self.damage = ""
+        self._tables = {row[0] for row in self.rows("SELECT name FROM sqlite_master WHERE type = 'table'")}
+        if "StringIds" not in self._tables:
+            problem = f"is damaged ({self.damage})" if self.damage else "is an SQLite database, but no export of nsys"
+            raise TraceError(f"{name} {problem}", "Make one with `nsys export -t sqlite REPORT.nsys-rep`.")
+
+    def columns(self, table: str) -> set[str]:
+        return {row[1] for row in self.rows(f"PRAGMA table_info({table})")} if table in self._tables else set()
+
+    def select(self, table: str, *columns: str, where: str = "1") -> Iterator[list[Any]]:
+        """In batches. nsys makes a table only if it has rows for it."""
+        if table in self._tables:
+            yield from self._batches(f"SELECT {', '.join(columns)} FROM {table} WHERE {where}")
+
+    def each(self, table: str, *columns: str, where: str = "1") -> Iterator[Any]:
+        return (row for batch in self.select(table, *columns, where=where) for row in batch)
+
+    def rows(self, query: str) -> Iterator[Any]:
+        return (row for batch in self._batches(query) for row in batch)
+
+    def _batches(self, query: str) -> Iterator[list[Any]]:
+        batch = []
+        try:
+            for row in self._database.execute(query):
+                batch.append(row)
+                if len(batch) == _BATCH:
+                    yield batch
+                    batch = []
+        except sqlite3.DatabaseError as error:
+            self.damage = str(error)
+        if batch:
+            yield batch
+
+    def census(self) -> Census:
+        launch = "nameId IN (SELECT id FROM StringIds WHERE value GLOB 'cu*Launch*Kernel*') AND returnValue = 0"
+        census = Census(
+            has_gpu=any(self.each("TARGET_INFO_GPU", "1")),
+            messages=[(pid, str(text)) for pid, text in self.each("DIAGNOSTIC_EVENT", pid_of("globalPid"), "text")],
+            kernels=Counter(row[0] for row in self.each(KERNEL, pid_of("globalPid"))),
+            launches=Counter(row[0] for row in self.each(RUNTIME, pid_of("globalTid"), where=launch)),
+            graphs=sum(map(len, self.select(GRAPH, "1"))),
+        )
+        census.cut_off = self.damage and f"SQLite: {self.damage}"
+        return census
+
+
+@contextlib.contextmanager
+def opened(path: Path, name: str) -> Iterator[Export]:
+    try:
+        database = sqlite3.connect(f"{path.resolve().as_uri()}?mode=ro&immutable=1", uri=True)
+    except sqlite3.Error as error:
+        raise TraceError(f"cannot open {name}: {error}") from None
+    with contextlib.closing(database):
+        database.text_factory = lambda raw: raw.decode(errors="replace")
+        database.execute("PRAGMA writable_schema = ON")  # makes SQLite read a file that is shorter than it claims
+        yield Export(database, name)

@@ -1,0 +1,167 @@
+"""The launch queue: how deep it got, and whether launches had to wait for a slot.
+
+Depth is the number of operations (kernels, copies, memsets, graphs) that were launched and have not started.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from nsysdoc.model.analysis import LaunchQueue, Share
+from nsysdoc.trace.intervals import Union
+from nsysdoc.trace.timeline import PROCESS_SHIFT, STALL, Ints, Mask, Table, Timeline, ms, short_name
+
+NEVER = np.iinfo(np.int64).max // 2
+LAUNCH = np.dtype([*STALL.descr, ("name", "i4"), ("op", "i4"), ("runs", "i8"), ("device", "i4"), ("stream", "i4")])
+MIN_DEPTH = 16  # a launch that waits behind less than this waits for something else
+NEAR_PEAK = 0.9
+_LONG_WAIT = 1_000_000
+_SHORT_WAIT = 10_000
+_PROMPTLY = 200_000  # how soon a waiting launch returns once a slot is free
+_ENOUGH_WAITS = 8
+
+
+def launches_of(trace: Timeline) -> Table:
+    """Each call that put work into a queue, with when that work began to run."""
+    ops, calls = trace.ops, trace.calls
+    if not len(ops) or not len(calls):
+        return np.empty(0, LAUNCH)
+    keys, firsts = np.unique(ops["key"], return_index=True)  # the nodes of a graph share one launch
+    place = np.minimum(np.searchsorted(keys, calls["key"]), len(keys) - 1)
+    ran = (keys[place] == calls["key"]) & (calls["key"] >= 0)
+    # Launches whose work had not run when the trace ended were queued too. They follow the last that did run.
+    same_process = keys[place] >> PROCESS_SHIFT == calls["key"] >> PROCESS_SHIFT
+    place = np.where(~same_process & (place > 0), place - 1, place)
+    after_last = (keys[place] >> PROCESS_SHIFT == calls["key"] >> PROCESS_SHIFT) & (keys[place] < calls["key"])
+    chosen = np.flatnonzero(ran | (after_last & trace.named(calls, "Launch|Mem(cpy|set).*Async")))
+    chosen = np.sort(
+        chosen[np.unique(calls["key"][chosen], return_index=True)[1]]
+    )  # a driver call inside a runtime call
+    launches = np.empty(len(chosen), LAUNCH)
+    for column in ("start", "end", "key", "name"):
+        launches[column] = calls[column][chosen]
+    work = firsts[place[chosen]]
+    for column, source in (("op", "name"), ("runs", "start"), ("device", "device"), ("stream", "stream")):
+        launches[column] = ops[source][work]
+    launches["runs"][~ran[chosen]] = NEVER
+    return launches
+
+
+@dataclass(frozen=True)
+class Depth:
+    entered: Ints
+    left: Ints
+
+    @classmethod
+    def of(cls, launches: Table, ops: Table) -> "Depth":
+        """Operations that were launched before the trace began have been queued since its start."""
+        earlier = ops[(ops["key"] < launches["key"].min()) & (ops["key"] >= 0)] if len(launches) else ops[:0]
+        earlier = earlier[np.unique(earlier["key"], return_index=True)[1]]
+        entered = np.concatenate([np.zeros(len(earlier), np.int64), np.minimum(launches["end"], launches["runs"])])
+        return cls(np.sort(entered), np.sort(np.concatenate([earlier["start"], launches["runs"]])))
+
+    def at(self, times: Ints) -> Ints:
+        depth: Ints = np.searchsorted(self.entered, times, "right") - np.searchsorted(self.left, times, "right")
+        return depth
+
+    @property
+    def peak(self) -> int:
+        return int(self.at(self.entered).max(initial=0))
+
+
+@dataclass(frozen=True)
+class Queue:
+    """Of one device."""
+
+    launches: Table
+    stalls: Table
+    recorded: bool
+    depths: list[Depth]  # one for each process
+
+    @classmethod
+    def of(cls, trace: Timeline, launches: Table, ops: Table, device: int) -> "Queue":
+        own = launches[launches["device"] == device]
+        depths, inferred = [], [trace.stalls[:0]]
+        stalls = _recorded(trace, launches, device)
+        for process in np.unique(own["key"] >> PROCESS_SHIFT):
+            its, its_ops = (table[table["key"] >> PROCESS_SHIFT == process] for table in (own, ops))
+            depths.append(Depth.of(its, its_ops))
+            streams, counts = np.unique(its["stream"], return_counts=True)
+            for stream in () if len(stalls) else streams[counts > MIN_DEPTH]:
+                inferred.append(_inferred(its[its["stream"] == stream], its_ops[its_ops["stream"] == stream]))
+        return cls(
+            own, stalls if len(stalls) else np.sort(np.concatenate(inferred), order="start"), bool(len(stalls)), depths
+        )
+
+    def summary(self, trace: Timeline, ops: Table) -> LaunchQueue:
+        stalls, source = self.stalls, "recorded" if self.recorded else "inferred"
+        peak = max((depth.peak for depth in self.depths), default=0)
+        if not len(stalls):
+            return LaunchQueue(False, 0.0, peak, source)
+        behind = top_names(trace, ops["name"], Union.of(stalls).within(ops["start"], ops["end"]))
+        blocked = (stalls["end"] - stalls["start"]).sum()
+        return LaunchQueue(
+            True, ms(blocked), peak, source, len(stalls), ms(stalls["start"][0]), ms(stalls["end"].max()), behind
+        )
+
+
+def top_names(trace: Timeline, names: Ints, times: Ints) -> tuple[Share, ...]:
+    totals: dict[str, float] = {}
+    sums = np.bincount(names, times)
+    for index in np.flatnonzero(sums):
+        name = short_name(trace.names[index])
+        totals[name] = totals.get(name, 0) + sums[index]
+    return tuple(Share(name, ms(totals[name])) for name in sorted(totals, key=lambda name: -totals[name])[:3])
+
+
+def _recorded(trace: Timeline, launches: Table, device: int) -> Table:
+    stalls = trace.stalls
+    if not len(stalls) or not len(launches):
+        return stalls if len(trace.ops) and device == trace.ops["device"][0] else stalls[:0]
+    # nsys names the call that was held up; failing that, the nearest launch of its process tells the device.
+    by_key = np.argsort(launches["key"])
+    place = np.minimum(np.searchsorted(launches["key"][by_key], stalls["key"]), len(by_key) - 1)
+    foreign = launches["key"][by_key[place]] >> PROCESS_SHIFT != stalls["key"] >> PROCESS_SHIFT
+    named = by_key[np.maximum(place - foreign, 0)]
+    # PyTorch does not: there it is the launch that began last before the stall.
+    timed = np.maximum(np.searchsorted(launches["start"], stalls["start"], "right") - 1, 0)
+    own: Table = stalls[launches["device"][np.where(stalls["key"] >= 0, named, timed)] == device]
+    return own
+
+
+def excess_of(launches: Table, unhindered: Mask) -> Ints:
+    """How much longer each launch took than such a call usually does."""
+    lengths = launches["end"] - launches["start"]
+    usual = np.zeros(len(launches), np.int64)
+    for name in np.unique(launches["name"]):
+        same = launches["name"] == name
+        free = lengths[same & unhindered]
+        usual[same] = np.median(free) if len(free) >= _ENOUGH_WAITS else min(lengths[same].min(), _SHORT_WAIT)
+    excess: Ints = np.maximum(lengths - usual, 0)
+    return excess
+
+
+def _inferred(launches: Table, ops: Table) -> Table:
+    """The waits of one stream's launches, known by their shape alone: no capacity is assumed."""
+    depth = Depth.of(launches, ops)
+    before, after, peak = depth.at(launches["start"]), depth.at(launches["end"]), depth.peak
+    # A launch that waits for a slot meets the queue at its deepest and leaves it deep. One that synchronises,
+    # as loading a module or copying to pageable memory does, leaves it empty.
+    at_peak = (before >= max(NEAR_PEAK * peak, MIN_DEPTH)) & (2 * after >= before)
+    excess = excess_of(launches, before < NEAR_PEAK * peak)
+    first_freed = depth.left[np.minimum(np.searchsorted(depth.left, launches["start"], "right"), len(depth.left) - 1)]
+    last_freed = depth.left[np.maximum(np.searchsorted(depth.left, launches["end"], "right") - 1, 0)]
+    released = at_peak & (last_freed > launches["start"]) & (launches["end"] - last_freed < _PROMPTLY)
+    # And it returns when the GPU takes up new work, which a launch that merely lost the CPU does only by chance.
+    one_long = released & (excess > _LONG_WAIT) & (launches["end"] - first_freed < np.maximum(_PROMPTLY, excess // 10))
+    many = released & (excess > _SHORT_WAIT)
+    if not one_long.any() and (many.sum() < _ENOUGH_WAITS or excess[many].sum() < _LONG_WAIT):
+        return np.empty(0, STALL)
+    waited = at_peak & (excess > _SHORT_WAIT)
+    stalls = np.empty(int(waited.sum()), STALL)
+    stalls["start"], stalls["end"], stalls["key"] = (
+        (launches["end"] - excess)[waited],
+        launches["end"][waited],
+        launches["key"][waited],
+    )
+    return stalls
