@@ -93,6 +93,14 @@ class Lab:
     def damage_state(self):
         Path(str(self.lock_file()).replace(".lock", "")).write_bytes(b"")
 
+    def hold_lock(self):
+        """By a process that then stops itself."""
+        hold = "import fcntl, os, sys; fcntl.lockf(os.open(sys.argv[1], 2), fcntl.LOCK_EX); os.kill(os.getpid(), 19)"
+        holder = self.start([sys.executable, "-c", hold, self.lock_file()])
+        self.bystanders.append(holder)
+        wait_until(lambda: psutil.Process(holder.pid).status() == psutil.STATUS_STOPPED)
+        return holder
+
     def start(self, argv, **options):
         options = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE, **options}
         argv = [*self.prefix, *map(str, argv)]

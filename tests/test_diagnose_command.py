@@ -2,6 +2,7 @@
 
 import json
 import signal
+from pathlib import Path
 
 import pexpect
 import pytest
@@ -23,14 +24,21 @@ def test_a_signal_leaves_a_bundle_and_nothing_else(lab, number):
     assert [path.name for path in lab.tmp.iterdir()] == ["nvidia"]
 
 
-def test_even_sigkill_leaves_no_process(lab):
+def test_even_sigkill_leaves_no_process_and_no_unmasked_log(lab):
     lab.app(WAITS)
     process = lab.start([*NSYSDOC, "diagnose", "--", "python", "main.py"])
     wait_until((lab.root / "started").exists)
     assert len(lab.strays()) >= 5
+    app = next(
+        stray
+        for stray in lab.strays()
+        if stray.cmdline()[-1:] == ["main.py"] and "NVLOG_CONFIG_FILE" in stray.environ()
+    )
+    scratch = Path(app.environ()["NVLOG_CONFIG_FILE"]).parents[2]
     process.kill()
     wait_until(lambda: not lab.strays())
     process.communicate()
+    assert not scratch.exists()
 
 
 def test_the_first_trial_is_faithful(lab):

@@ -2,11 +2,9 @@
 
 import os
 import subprocess
-import sys
 
-import psutil
 import pytest
-from lab import members, need, wait_until
+from lab import members, need
 
 
 def first(answer):
@@ -55,10 +53,7 @@ def test_damaged_state_file_is_left_as_it_is(lab):
 
 
 def test_lock_held_by_a_stopped_process_which_survives(lab):
-    hold = "import fcntl, os, sys; f = open(sys.argv[1], 'r+'); fcntl.lockf(f, fcntl.LOCK_EX); os.kill(os.getpid(), 19)"
-    holder = lab.start([sys.executable, "-c", hold, lab.lock_file()])
-    lab.bystanders.append(holder)
-    wait_until(lambda: psutil.Process(holder.pid).status() == psutil.STATUS_STOPPED)
+    holder = lab.hold_lock()
     answer = lab.diagnose()
     assert f"{holder.pid}, which is stopped, holds the lock" in first(answer)["title"]
     assert holder.poll() is None

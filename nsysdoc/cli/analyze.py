@@ -1,5 +1,6 @@
 """nsysdoc analyze"""
 
+import importlib.util
 import sys
 from pathlib import Path
 from typing import Annotated
@@ -27,6 +28,10 @@ def analyze(
 
     Exits 0 whenever it could read its input.
     """
+    if not importlib.util.find_spec("numpy") or not importlib.util.find_spec("ijson"):
+        raise UsageError(
+            "analyze needs numpy and ijson, which the single file leaves out", "Use it where pip can install."
+        )
     from nsysdoc.report import jsondoc
     from nsysdoc.runs.analyze import load
     from nsysdoc.trace.analysis import analyse

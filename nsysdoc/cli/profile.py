@@ -53,7 +53,7 @@ def main(arguments: Sequence[str]) -> int:
         with contextlib.suppress(HostError):  # the job must run even if nothing can be logged
             scratch = stack.enter_context(folders.scratch(record.host.spare_folder))
         voice = Voice(say, lambda trial: _warn(replace(record, trials=(trial,)), matrix, timeout))
-        trial = watch_profile(record, scratch and scratch / "trials/01", matrix.limits, timeout, interrupts, voice)
+        trial = watch_profile(record, scratch, matrix.limits, timeout, interrupts, voice)
         code = _conclude(replace(record, trials=(trial,)), matrix, scratch, packing, interrupts, "always-bundle" in own)
     if code < 0:  # die as nsys did
         with contextlib.suppress(OSError):

@@ -8,6 +8,7 @@ from nsysdoc.config import Limits
 from nsysdoc.model.process import NSYS_ROLES, Process, Role, Sample, Thread, Wait, has_signal
 from nsysdoc.model.terms import Phase
 from nsysdoc.model.trial import Rest, Stall, StallKind
+from nsysdoc.nsys import launchers
 from nsysdoc.nsys.layout import is_injected
 
 IDLE_SHARE = 0.08  # of one core
@@ -113,7 +114,7 @@ class Judge:
         limits = self._limits
         waits = [thread.wait for app in apps for thread in own_threads(app)]
         seen = all(app.threads for app in apps)
-        listeners = [app for app in apps if app.listens]
+        listeners = [app for app in apps if app.listens and app.name not in launchers.PROGRAMS]
         if any(launcher.dead for launcher in sample.having(Role.LAUNCHER)) and sample.collecting:
             yield _State(StallKind.LAUNCHER_DIED, limits.lock, True)
         if seen and any(map(kept_alive, apps)) and set(waits) <= set(_CLOSED):

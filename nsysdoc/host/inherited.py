@@ -21,8 +21,8 @@ class Inherited(NamedTuple):
 @cache
 def inherited() -> Inherited:
     """The first call must come before any signal handler is set."""
-    # os.environ will not do: Python adds LC_CTYPE to it, and a single-file launcher its own variables.
-    environment = proc.environment(os.getpid()) or dict(os.environ)
+    # os.environ will not do: Python adds LC_CTYPE to it.
+    environment = _saved_environment() or proc.environment(os.getpid()) or dict(os.environ)
     # Python ignores these two whatever it was given.
     numbers = sorted(set(range(1, 32)) - {signal.SIGPIPE, signal.SIGXFSZ})
     mask = proc.signals(proc.status(f"/proc/{os.getpid()}")).ignored
@@ -31,6 +31,17 @@ def inherited() -> Inherited:
     if signal.SIGCHLD in ignored:  # or every child would seem to exit with 0
         signal.signal(signal.SIGCHLD, signal.SIG_DFL)
     return Inherited(environment, ignored, blocked, tuple(_inheritable()))
+
+
+def _saved_environment() -> dict[str, str]:
+    """The single file restarts Python with variables of its own, so its first lines put the user's aside."""
+    descriptor = os.environ.pop("_NSYSDOC_SAVED_ENVIRONMENT", "")
+    if not descriptor.isdecimal():
+        return {}
+    saved = proc.read(f"/proc/self/fd/{descriptor}")
+    with contextlib.suppress(OSError):
+        os.close(int(descriptor))
+    return proc.variables(saved)
 
 
 def _inheritable() -> Iterator[int]:

@@ -14,12 +14,11 @@ from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
 from nsysdoc.errors import HostError
+from nsysdoc.host import keeper_main
 from nsysdoc.host.inherited import inherited
 
 if TYPE_CHECKING:
     from nsysdoc.host.terminal import Terminal
-
-_PROGRAM = str(Path(__file__).with_name("keeper_main.py"))
 
 
 class Keeper:
@@ -34,10 +33,12 @@ class Keeper:
         terminal: "Terminal | None" = None,
         transparent: bool = False,
         default_signals: bool = False,
+        scratch: Path | None = None,
     ) -> None:
         """`streams` maps 0, 1 and 2 to our descriptors. One left out is the terminal, or else our own.
 
         A transparent command inherits all our descriptors, as launchers expect.
+        `scratch` is removed if nsysdoc is killed.
         """
         self.exit_code: int | None = None
         self.child = 0
@@ -46,11 +47,12 @@ class Keeper:
         self._heard = b""
         self._channel, theirs = socket.socketpair()
         passed = [theirs.fileno(), *set(streams.values())]
-        keeper = [sys.executable, "-I", "-S", _PROGRAM, str(theirs.fileno())]
+        keeper = [sys.executable, "-I", "-S", keeper_main.__file__, str(theirs.fileno())]
         own_env = {name: value for name, value in os.environ.items() if name not in ("LD_PRELOAD", "LD_AUDIT")}
         spec = {
             "argv": [os.fsencode(word) for word in argv],
             "env": {os.fsencode(name): os.fsencode(value) for name, value in env.items()},
+            "scratch": os.fsencode(scratch or ""),
             "streams": dict(streams),
             "new_session": terminal is None,
             "ignored": [] if default_signals else list(inherited().ignored),
@@ -88,14 +90,19 @@ class Keeper:
 
     def signal(self, number: int) -> None:
         with contextlib.suppress(OSError):
-            self._channel.sendall(bytes([number]))
+            self._channel.sendall(bytes([number]), socket.MSG_NOSIGNAL)
 
     def release(self) -> None:
         """Let the keeper go, and whatever still runs live on."""
-        self.signal(0)
+        self.signal(keeper_main.RELEASE)
         self.close()
 
+    def linger(self) -> None:
+        """Launchers send SIGKILL soon after SIGTERM. Should it hit us, let the command finish all the same."""
+        self.signal(keeper_main.LINGER)
+
     def close(self) -> None:
+        self.signal(keeper_main.END)
         self._channel.close()
         if self._process:
             with contextlib.suppress(subprocess.TimeoutExpired):

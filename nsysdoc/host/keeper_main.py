@@ -1,7 +1,7 @@
 """The keeper: a tiny process that starts one command and answers for all its descendants.
 
 It is a child subreaper, so even nsys's detached agent stays its descendant, and nothing else ever is one.
-When its socket closes it kills them all, which also holds if nsysdoc itself is killed. It runs as
+It kills them all when told to, or when its socket closes because nsysdoc was killed. It runs as
 `python -I -S`, so it may import only the standard library.
 """
 
@@ -19,6 +19,10 @@ if TYPE_CHECKING:
 
 _PR_SET_CHILD_SUBREAPER = 36
 _CATCHABLE = set(signal.valid_signals()) - {signal.SIGKILL, signal.SIGSTOP}
+# Orders, of one byte each. Any other is a signal to pass on.
+END, RELEASE = 255, 254
+LINGER = 253  # should nsysdoc be killed from now on, give the command time to finish
+_LINGER_SECONDS = 120.0
 _PATIENCE = 3.0  # a process stuck inside a driver cannot be killed
 
 
@@ -88,6 +92,7 @@ def _keep(channel: int) -> None:
     for source in set(spec["streams"].values()):
         os.close(source)
     _tell(channel, f"started {child}")
+    grace = 0.0
     poller = select.poll()
     poller.register(channel, select.POLLIN)
     poller.register(woken, select.POLLIN)
@@ -104,12 +109,28 @@ def _keep(channel: int) -> None:
             order = b""
             with contextlib.suppress(OSError):
                 order = os.read(channel, 1)
-            if not order:  # otherwise one byte: a signal to pass on, or 0 to let everything live
+            if not order:
+                return _abandoned(child, grace, spec["scratch"])
+            if order[0] == END:
                 return _end_all()
-            if not order[0]:
+            if order[0] == RELEASE:
                 return None
-            if child:
+            if order[0] == LINGER:
+                grace = _LINGER_SECONDS
+            elif child:
                 os.kill(child, order[0])
+
+
+def _abandoned(child: int, grace: float, scratch: bytes) -> None:
+    """nsysdoc was killed, and cannot tidy up."""
+    deadline = time.monotonic() + grace
+    while child and time.monotonic() < deadline and not os.waitpid(child, os.WNOHANG)[0]:
+        time.sleep(0.1)
+    _end_all()
+    if scratch:
+        import shutil
+
+        shutil.rmtree(scratch, ignore_errors=True)
 
 
 if __name__ == "__main__":

@@ -78,7 +78,11 @@ def argv(pid: int) -> tuple[str, ...]:
 
 
 def environment(pid: int) -> dict[str, str]:
-    pairs = (entry.partition("=") for entry in read(f"/proc/{pid}/environ").split("\0"))
+    return variables(read(f"/proc/{pid}/environ"))
+
+
+def variables(block: str) -> dict[str, str]:
+    pairs = (entry.partition("=") for entry in block.split("\0"))
     return {name: value for name, equals, value in pairs if name and equals}
 
 

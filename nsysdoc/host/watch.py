@@ -22,6 +22,11 @@ MAX_SPANS = 300
 MAX_MARKS = 200
 
 
+def trial_folder(scratch: Path, number: int) -> Path:
+    """All that is in it goes into the bundle."""
+    return scratch / "trials" / f"{number:02}"
+
+
 def prepare_log(folder: Path, *, full: bool) -> Path:
     """Make a log folder, without which nsys silently logs nothing, and return the config that names it."""
     (folder / "nvlogs").mkdir(parents=True)

@@ -1,4 +1,4 @@
-"""Recognising one rank of a job from what its launcher put in the environment."""
+"""The launchers of many-rank jobs."""
 
 from collections.abc import Mapping
 
@@ -12,6 +12,9 @@ _LAUNCHERS = (
     ("Slurm", "SLURM_PROCID", "SLURM_STEP_NUM_TASKS"),
     ("MPICH", "PMI_RANK", "PMI_SIZE"),
 )
+
+# They listen for their ranks, which does not make the job a server.
+PROGRAMS = ("mpirun", "mpiexec", "orterun", "orted", "prterun", "prted", "mpiexec.hydra", "hydra_pmi_proxy", "srun")
 
 
 def rank_of(environment: Mapping[str, str]) -> Rank | None:

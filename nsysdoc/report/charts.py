@@ -23,7 +23,7 @@ def analysis_page(results: Sequence[tuple[Analysis, Sequence[Chart]]]) -> str:
 
 def _drawn(chart: Chart, previous: Chart | None) -> dict[str, Any]:
     """Every lane is one unit high, and a bin one unit wide."""
-    peak = max(*chart.depth, 1)
+    peak = max(*chart.depth, 10)  # a depth of 1 should not look like a full queue
     return {
         "chart": chart,
         "close_up": previous is not None and previous.device == chart.device,

@@ -16,7 +16,7 @@ from nsysdoc.host.inherited import Interrupts
 from nsysdoc.host.keeper import Keeper, Probe
 from nsysdoc.host.leftovers import Leftovers
 from nsysdoc.host.tree import Tree
-from nsysdoc.host.watch import Watch, prepare_log
+from nsysdoc.host.watch import Watch, prepare_log, trial_folder
 from nsysdoc.model.process import Role, Sample
 from nsysdoc.model.record import Record
 from nsysdoc.model.terms import Phase
@@ -39,18 +39,18 @@ class Voice:
 
 
 def watch_profile(
-    record: Record, folder: Path | None, limits: Limits, timeout: float | None, interrupts: Interrupts, voice: Voice
+    record: Record, scratch: Path | None, limits: Limits, timeout: float | None, interrupts: Interrupts, voice: Voice
 ) -> Trial:
-    """`folder` takes the log. Without one, the phase is read from the processes alone."""
+    """`scratch` takes the log. Without one, the phase is read from the processes alone."""
     with contextlib.ExitStack() as stack:
-        return _Watchdog(record, folder, limits, timeout, interrupts, voice, stack).run()
+        return _Watchdog(record, scratch, limits, timeout, interrupts, voice, stack).run()
 
 
 class _Watchdog:
     def __init__(
         self,
         record: Record,
-        folder: Path | None,
+        scratch: Path | None,
         limits: Limits,
         timeout: float | None,
         interrupts: Interrupts,
@@ -69,6 +69,7 @@ class _Watchdog:
             idle = dict.fromkeys(_IDLE_LIMITS, timeout) | {"serving": min(limits.serving, timeout)}
             self._deadline = Judge(replace(self._limits, **idle, startup=timeout, report=1e9), lingers=lingers)
         self._config = None
+        folder = scratch and trial_folder(scratch, 1)
         if folder and "NVLOG_CONFIG_FILE" not in self._env:
             with contextlib.suppress(OSError):
                 self._config = prepare_log(folder, full=False)
@@ -79,7 +80,9 @@ class _Watchdog:
         self._began = time.time()
         self._leftovers = Leftovers(self._env)
         # In a session of its own, so that a Ctrl-C reaches nsys only if it is passed on.
-        self._keeper = stack.enter_context(Keeper(built.resolve(self._env, "")[0], self._env, {}, transparent=True))
+        self._keeper = stack.enter_context(
+            Keeper(built.resolve(self._env, "")[0], self._env, {}, transparent=True, scratch=scratch)
+        )
         self._watch = Watch(Tree([], keeper=self._keeper.pid), self._logs)
         self._stop: Probe | None = None
         self._signalled: tuple[int, float] | None = None
@@ -129,6 +132,8 @@ class _Watchdog:
             self._keeper.signal(number)
             return
         self._signalled = self._signalled or (number, sample.at)
+        if not sample.phase.before_app:
+            self._keeper.linger()
         writing = self._stop or sample.phase is Phase.REPORT or (sample.phase.in_app and not sample.living(Role.APP))
         if not writing or (flags.lingers(self._command) and not self._stop and sample.phase.in_app):
             self._signalled = number, sample.at

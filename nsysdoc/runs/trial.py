@@ -22,7 +22,7 @@ from nsysdoc.host.leftovers import Leftovers
 from nsysdoc.host.stacks import stacks_of
 from nsysdoc.host.stdin import Stdin
 from nsysdoc.host.tree import Tree, has_cuda_context
-from nsysdoc.host.watch import Watch, prepare_log
+from nsysdoc.host.watch import Watch, prepare_log, trial_folder
 from nsysdoc.model.command import Edit
 from nsysdoc.model.process import Role, Sample
 from nsysdoc.model.record import OutputState, Record
@@ -54,11 +54,6 @@ class Bench:
     ready: re.Pattern[str] | None = None
     keep_reports: bool = False
     on_sample: Callable[[Sample], None] = lambda sample: None
-
-
-def trial_folder(scratch: Path, number: int) -> Path:
-    """All that is in it goes into the bundle."""
-    return scratch / "trials" / f"{number:02}"
 
 
 def run_trial(bench: Bench, record: Record, plan: Plan) -> Trial:
@@ -99,7 +94,9 @@ class _Run:
         self._trial = Trial(self._number, plan, line.shown(record, plan, bench.matrix), 0.0)
         self._leftovers = Leftovers(self._env)
         with self._streams() as (streams, terminal):
-            self._keeper = stack.enter_context(Keeper(argv, self._env, streams, terminal=terminal))
+            self._keeper = stack.enter_context(
+                Keeper(argv, self._env, streams, terminal=terminal, scratch=bench.scratch)
+            )
         tree = Tree([], keeper=self._keeper.pid, has_nsys=self._has_nsys)
         logs = self._folder / "nvlogs" if self._has_nsys else None
         self._watch = Watch(tree, logs, [self._folder / name for name in OUTPUTS], has_nsys=self._has_nsys)

@@ -15,6 +15,7 @@ from nsysdoc.trace.timeline import GRAPH, Table, Timeline, ms
 BINS = 1000
 MAX_DEVICES = 256
 _CLOSE_UP_STEPS = 6
+_NEGLIGIBLE_MS = 0.05
 
 
 def analyse(
@@ -39,7 +40,7 @@ def analyse(
         busy = 100 * Union.of(ops).total / max(int(ops["end"].max() - ops["start"][0]), 1)
         devices.append(Device(number, name, len(talking) + len(computing), round(busy, 1), summary, hidden))
         weighed += launch_findings(trace, queue, summary, ops, gpu)
-        weighed += [overlap.overlap_finding(hidden, gpu)] if hidden else []
+        weighed += [overlap.overlap_finding(hidden, gpu)] if hidden and hidden.comm_ms >= _NEGLIGIBLE_MS else []
         if baseline and baseline.devices:
             twin = next((device for device in baseline.devices if device.id == number), baseline.devices[0])
             weighed += overlap.compared(hidden, twin.overlap, gpu)

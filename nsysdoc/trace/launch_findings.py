@@ -46,8 +46,8 @@ def _full(queue: Queue, summary: LaunchQueue, ops: Table, gpu: str) -> Finding:
         + (f", with {_shares(summary.behind)}" if summary.behind else ""),
     )
     advice = (
-        "This is no hang, and usually harmless: the CPU is far ahead and the GPU is the limit, so speed up those "
-        "kernels. It matters only if the launching thread had other work, such as feeding another GPU. Then use CUDA "
+        "This is no hang, and usually harmless: the CPU is far ahead and the GPU is the limit, so speed up that "
+        "work. It matters only if the launching thread had other work, such as feeding another GPU. Then use CUDA "
         "graphs, a thread for each GPU, or CUDA_SCALE_LAUNCH_QUEUES=4x."
     )
     if busy < 0.5:

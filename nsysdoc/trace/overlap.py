@@ -59,7 +59,7 @@ def _kernel(name: str, calls: Table, computing: Union, sm_count: int) -> CommKer
 
 
 def _described(kernel: CommKernel) -> str:
-    sms = f" on {kernel.sms} SMs" if kernel.sms else ""
+    sms = f" on {kernel.sms} SM{'s' * (kernel.sms > 1)}" if kernel.sms else ""
     step = f", one every {kernel.step_ms:.2f} ms" if kernel.step_ms else ""
     return f"{kernel.name}{sms}: {kernel.calls:,} x {kernel.call_ms:.2f} ms{step}, {kernel.exposed_ms:.1f} ms exposed"
 

@@ -1,0 +1,66 @@
+"""The wheel, the single file, and the docs that are generated."""
+
+import json
+import os
+import re
+import shutil
+import subprocess
+import sys
+import zipfile
+from pathlib import Path
+
+import pytest
+from lab import NSYSDOC
+
+ROOT = Path(__file__).parent.parent
+
+
+def test_the_wheel_works_away_from_the_checkout(lab):
+    subprocess.run(
+        [sys.executable, "-m", "build", "--wheel", "--outdir", lab.root, ROOT], check=True, capture_output=True
+    )
+    with zipfile.ZipFile(next(lab.root.glob("*.whl"))) as wheel:
+        assert {name.split("/")[0].split("-")[0] for name in wheel.namelist()} == {"nsysdoc"}
+        wheel.extractall(lab.root / "site")
+    lab.env["PYTHONPATH"] = str(lab.root / "site")
+    assert lab.run([sys.executable, "-c", "import nsysdoc; print(nsysdoc.__file__)"]).out.startswith(str(lab.root))
+    assert lab.diagnose("nsys", "profile", "-y", "9", "true")["findings"][0]["id"] == "starts-too-late"
+
+
+def test_the_single_file_with_a_bare_python_and_no_home(lab):
+    single = lab.root / "nsysdoc.pex"
+    tools = os.environ | {"PATH": f"{Path(sys.executable).parent}:{os.environ['PATH']}"}
+    subprocess.run([ROOT / "scripts/build-single-file", single], check=True, env=tools)
+    subprocess.run([sys.executable, "-m", "venv", "--without-pip", lab.root / "bare"], check=True)
+    nsysdoc = [lab.root / "bare/bin/python", single]
+    lab.env |= {"HOME": "/proc/no-home", "PYTHONPATH": "/users/own", "PEX_MODULE": "theirs"}
+    seen = []
+    for prefix in (["nsys"], nsysdoc):
+        assert lab.run([*prefix, "profile", "sh", "-c", "env -0 >../seen"]).code == 0
+        seen.append(dict(entry.split("=", 1) for entry in (lab.root / "seen").read_text().split("\0")[:-1]))
+    assert seen[1].keys() - seen[0].keys() == {"NVLOG_CONFIG_FILE"}
+    assert {name: seen[1][name] for name in lab.env} == {name: seen[0][name] for name in lab.env}
+    assert lab.run([*nsysdoc, "check"]).code == 0
+    lab.nvml("BLOCK")
+    answer = json.loads(lab.run([*nsysdoc, "diagnose", "--json", "--", "true"]).out)
+    assert answer["fix"]["verified"]
+    assert "blocks SIGCHLD" in lab.run([*nsysdoc, "explain", answer["bundle"]]).out
+    assert "needs numpy" in lab.run([*nsysdoc, "analyze", "x"]).err
+
+
+def test_the_list_of_faults_is_current():
+    made = subprocess.check_output([sys.executable, ROOT / "scripts/list-faults"], text=True)
+    assert (ROOT / "docs/faults.md").read_text() == made
+
+
+@pytest.mark.parametrize("name", ["diagnose", "profile", "attach", "check", "explain", "analyze"])
+def test_every_option_is_in_the_manual(name):
+    shown = subprocess.check_output([*NSYSDOC, name, "--help"], text=True, env={"COLUMNS": "200"})
+    manual = "".join(page.read_text() for page in (ROOT / "docs").glob("*.md"))
+    assert [option for option in re.findall(r" (--[a-z-]+)", shown) if option not in manual] == []
+
+
+def test_shell_completion():
+    program = shutil.which("nsysdoc", path=str(Path(sys.executable).parent))
+    asked = {"_NSYSDOC_COMPLETE": "complete_bash", "COMP_WORDS": "nsysdoc profile --pre", "COMP_CWORD": "2"}
+    assert subprocess.check_output([program], text=True, env=asked).split() == ["--preset"]
