@@ -70,10 +70,18 @@
   advice: Bring it up with `ip link set lo up`, or ask the host's owner to allow loopback traffic.
 
 - id: tmp-unwritable
+  phases: [app-launch]
   sign: startup.read_only_tmp
   seen_as: "`Cannot create CUDA config file`, whatever TMPDIR is."
   title: /tmp {trouble}, and nsys writes there whatever TMPDIR says
   advice: Mount a writable /tmp, with `--tmpfs /tmp` in Docker or an emptyDir volume in Kubernetes.
+
+- id: shm-unwritable
+  phases: [app-launch]
+  sign: startup.read_only_shm
+  seen_as: "`SystemException` as the app is launched, and /dev/shm is missing, read-only or full."
+  title: /dev/shm {trouble}, and nsys keeps a semaphore there
+  advice: "Mount a writable /dev/shm, with `--shm-size=1g` in Docker or an emptyDir with `medium: Memory` in Kubernetes."
 
 - id: tmpdir-unusable
   sign: startup.bad_tmpdir
@@ -125,6 +133,7 @@
 
 - id: injected-threads
   sign: running.injected_threads
+  remedies: [[{edit: untrace, name: opengl}, {edit: untrace, name: osrt}, {edit: untrace, name: nvtx}]]
   seen_as: The app's main thread has ended, and only nsys's threads are left in it.
   title: Your program's main thread ended with pthread_exit, and the threads that nsys injected keep the process alive
   advice: End main with return or exit(), or trace less.

@@ -161,7 +161,11 @@ def describe(changes: Changes) -> str:
     for edit, phrase in _PHRASES.items():
         if subjects := [_subject(change) for change in changes if change.edit is edit]:
             many = len(subjects) > 4 and edit not in FLAG_EDITS
-            listed = f"{len(subjects)} settings" if many else ("/--" if edit is Edit.UNSET_FLAG else "/").join(subjects)
+            listed = (
+                f"{len(subjects)} settings"
+                if many
+                else {Edit.UNSET_FLAG: "/--", Edit.UNTRACE: "/"}.get(edit, " + ").join(subjects)
+            )
             phrases.append(("without {}" if many and edit is Edit.DROP else phrase).format(listed))
     return ", ".join(phrases)
 

@@ -1,6 +1,7 @@
 """Questions about the trials so far, which the search and the verdict must answer alike."""
 
 import math
+import re
 from functools import cached_property
 
 from nsysdoc.config import Matrix
@@ -62,13 +63,10 @@ class History:
         return self.outcome(trial) == self.outcome(fault) and trial.exit_code == fault.exit_code
 
     def _signature(self, trial: Trial) -> object:
-        named = [
-            (match.rule.id, match.sighting.values.get("flag")) for match in self.matches(trial) if match.rule.explains
-        ]
-        lost = (
-            trial.snapshot.processes[0].signals if trial.stall and trial.snapshot and trial.snapshot.processes else None
-        )
-        return named[:1], trial.stall and trial.stall.kind, lost if trial.stall and trial.stall.proven else None
+        """How a failure looks, less all that differs from run to run."""
+        said = "" if trial.app_started or trial.stall else re.sub(r"/\S+|0x\w+|\d+", "", trial.output[-600:])
+        lost = [match.sighting.values.get("verb") for match in self.matches(trial) if "verb" in match.sighting.values]
+        return trial.stall and trial.stall.kind, trial.report and trial.report.state, trial.exit_code, said, lost
 
     def tally(self, fault: Trial) -> tuple[int, int]:
         """Failures and runs, over all the plans that showed this fault at least once."""

@@ -6,11 +6,12 @@ from collections import defaultdict
 from functools import cache
 from typing import NamedTuple
 
-from nsysdoc.config import Strict, load
+from nsysdoc.config import Strict, default_matrix, load
 from nsysdoc.diagnosis import changes
 from nsysdoc.diagnosis.scene import Scene, Sighting
 from nsysdoc.model.command import Change, Changes, Edit
 from nsysdoc.model.terms import Phase, Verdict
+from nsysdoc.nsys import line
 
 _FAULTS = (Verdict.HANG, Verdict.CRASH, Verdict.FAILURE, Verdict.NO_REPORT, Verdict.INCOMPLETE_REPORT)
 
@@ -78,6 +79,8 @@ def _applicable(remedy: Changes, scene: Scene) -> Changes:
     for change in remedy:
         if change.edit is Edit.TMPDIR:
             fitted += changes.private_tmpdir(scene.record)
+        elif change.edit is Edit.UNTRACE:
+            fitted += [change] if change.name in line.tracers(scene.command, default_matrix()) else []
         elif change.edit is not Edit.UNSET_FLAG or scene.command.value(change.name):
             fitted.append(change)
     return tuple(fitted)

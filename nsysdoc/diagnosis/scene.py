@@ -44,7 +44,7 @@ class Sighting:
     culprits: list[str] = field(default_factory=list)
     remedies: list[Changes] = field(default_factory=list)  # tried before the rule's own
     proven: bool = False  # the cause itself was seen, so no trial has to show it
-    hopeless: bool = False  # no command line can cure it
+    hopeless: bool = False  # beyond its remedies no command line can cure it, so nothing is bisected
 
 
 def last_lines(text: str, count: int) -> list[str]:

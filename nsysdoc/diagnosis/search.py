@@ -130,7 +130,7 @@ class _Search:
             plan = Plan(Purpose.VERIFY, _joined(fault.plan.changes, remedy), against=fault.number)
             failed = self._verified(plan, fault)
             if failed is None:
-                if depth > 1:  # an earlier change may have only seemed to help
+                if depth > 1 or {change.edit for change in remedy} == {Edit.UNTRACE}:  # some of it may be needless
                     without_spare(plan.changes, lambda fewer: self._good(self._run(replace(plan, changes=fewer))))  # noqa: B023
                 return True
             if self._history.got_past(failed, fault):
@@ -212,7 +212,7 @@ class _Search:
         yield from (changes.process_state(record), libraries, variables)
         if flags_matter:
             yield from ((added,) for added in changes.added_tracers(record, matrix))
-        yield (*changes.private_tmpdir(record), *spare, *libraries, *variables)
+        yield (*changes.private_tmpdir(record), *changes.process_state(record), *spare, *libraries, *variables)
         if flags_matter:
             yield from ((change,) for change in spare)  # turning all off may have undone what hides the fault
             yield off

@@ -102,7 +102,9 @@ class _Case:
         standing.sort(key=lambda pair: (not pair[0].rule.explains, list(Confidence).index(pair[1])))
         causes = [pair for pair in standing if pair[0].rule.explains]
         findings = list(fault.report.findings) if fault.report and not fault.report.complete else []
-        if causes:
+        if cure and causes and causes[0][1] is not Confidence.CONFIRMED:  # the rule saw only a consequence
+            findings += [self._unnamed(fault, cure, blamed, shown), self._finding(*causes[0], (), [])]
+        elif causes:
             (match, level), *others = causes
             symptoms = [text for m, _ in standing if not m.rule.explains for text in m.sighting.evidence][-1:]
             findings.append(self._finding(match, level, cure, [*symptoms, *shown]))
@@ -123,7 +125,7 @@ class _Case:
             return Confidence.CONFIRMED
         certain = bool(fault.stall and fault.stall.proven and fault.stall.phase.before_app)
         tried = [Plan(Purpose.VERIFY, (*fault.plan.changes, *remedy)) for remedy in match.remedies]
-        if match.remedies and not certain and (cure or all(map(self._history.runs, tried))):
+        if match.remedies and not certain and (cure or (not match.rule.says and all(map(self._history.runs, tried)))):
             return None
         if cure and certain:
             return Confidence.CONFIRMED

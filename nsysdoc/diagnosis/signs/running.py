@@ -41,7 +41,7 @@ def allocator(scene: Scene) -> Sighting | None:
 def launcher_died(scene: Scene) -> Sighting | None:
     if not scene.stalled(StallKind.LAUNCHER_DIED):
         return None
-    return Sighting(["nsys-launcher is gone, and nsys is still collecting"], proven=True)
+    return Sighting(["nsys-launcher is gone, and nsys is still collecting"], proven=True, hopeless=True)
 
 
 def agent_lost(scene: Scene) -> Sighting | None:

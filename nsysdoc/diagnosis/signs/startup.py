@@ -127,9 +127,18 @@ def foreign_state_folder(scene: Scene) -> Sighting | None:
 
 
 def read_only_tmp(scene: Scene) -> Sighting | None:
-    if not re.search(r"Cannot create .*config file", scene.said) or not (trouble := folder_trouble(scene.host.tmp)):
+    return _needed_folder(scene, scene.host.tmp)
+
+
+def read_only_shm(scene: Scene) -> Sighting | None:
+    return _needed_folder(scene, scene.host.shm)
+
+
+def _needed_folder(scene: Scene, folder: Folder) -> Sighting | None:
+    """One that nsys uses whatever TMPDIR says. It needs little room there."""
+    if not folder.path or (folder.writable and folder.free != 0):
         return None
-    return Sighting(_complaint(scene), {"trouble": trouble}, ["/tmp"], proven=True, hopeless=True)
+    return Sighting(_complaint(scene), {"trouble": folder_trouble(folder)}, [folder.path], proven=True, hopeless=True)
 
 
 def launcher_aborted(scene: Scene) -> Sighting | None:
