@@ -17,6 +17,7 @@ limits:
   network: 3.0        # the report waits on a connection
   report_idle: 10.0   # the report makes no progress
   report: 180.0       # the report burns CPU with no sign of progress
+  report_brief: 20.0  # the same after a short run; it grows to ten times the run's length
 
 budget: 600   # seconds for a whole diagnosis
 max_runs: 40  # how often the user's app may be started

@@ -32,7 +32,7 @@
   about_flags: true
   seen_as: nsys calls a value illegal, or a flag stands twice.
   title: nsys {version} refuses {flag} as it was given
-  advice: Every flag takes a value and may stand once; `nsys profile --help` lists this version's values.
+  advice: "`nsys profile --help` lists this version's values. Each flag needs one, and may stand only once."
 
 - id: on-exit-never-fires
   sign: startup.lost_sigchld
@@ -156,7 +156,9 @@
   sign: running.agent_lost
   seen_as: "`Connection to Agent lost`, exit 0 and no report."
   title: nsys's agent died during the run, and the data with it
-  advice: The usual cause is the out-of-memory killer. Raise the memory limit, or collect less with --duration.
+  advice: >-
+    Suspect the out-of-memory killer, or a scheduler that signals every process. Raise the memory limit, or collect less.
+    If it died as collection began, try again: that happens now and then when several runs start at once.
 
 - id: allocator-and-osrt
   verdicts: [hang, crash]

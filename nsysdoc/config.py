@@ -35,6 +35,7 @@ class Limits(Strict, frozen=True):
     network: Seconds
     report_idle: Seconds
     report: Seconds
+    report_brief: Seconds
 
 
 class Price(Strict, frozen=True):

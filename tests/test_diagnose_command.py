@@ -123,6 +123,7 @@ def test_a_bundle_that_cannot_be_written_there_goes_elsewhere(lab):
     ("words", "message"),
     [
         (["--nsys", "/no/nsys", "--", "true"], "/no/nsys does not exist"),
+        (["--nsys", "/bin/true", "--", "true"], "/bin/true is not nsys"),
         (["--", "nsys", "stats", "x"], "only `nsys profile`"),
         (["--", "sudo", "nsys", "profile", "x"], "`sudo` stands between"),
         (["--", "nsys", "profile", "--stats", "./app"], "`./app` was read as the value of --stats"),

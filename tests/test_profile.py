@@ -52,6 +52,12 @@ def test_nsys_answers_for_its_own_flags(lab):
     assert "nsysdoc" not in ran.err
 
 
+def test_a_program_that_cannot_be_started_is_for_nsys_to_report(lab):
+    ran = lab.nsysdoc("profile", "./main.py")
+    assert (ran.code, ran.err, bundles(lab)) == (1, "Not executable\n", [])
+    assert "Leave out `nsys profile`" in lab.nsysdoc("profile", "nsys", "profile", "true").err
+
+
 def test_what_the_app_leaves_running_lives_on(lab):
     ran = lab.nsysdoc(
         "profile", "--wait=primary", "--kill=none", "-w", "false", "sh", "-c", "sleep 600 >/dev/null 2>&1 &"
@@ -108,6 +114,19 @@ def test_sigterm_saves_the_report_of_an_app_that_ignores_it(lab):
     assert process.poll() is None
     process.kill()  # as the scheduler would
     process.communicate()
+
+
+def test_a_scheduler_signals_every_process(lab):
+    lab.env["SLURM_JOB_ID"] = "1"
+    lab.app(WAITS)
+    for name in ("all", "wrapper"):
+        (lab.root / "started").unlink(missing_ok=True)
+        process = lab.start([*NSYSDOC, "profile", "-o", name, "python", "main.py"])
+        wait_until((lab.root / "started").exists)
+        for victim in lab.strays() if name == "all" else [process]:
+            victim.terminate()
+        assert lab.finish(process).code == 143
+    assert sorted(reports(lab)) == ["all.nsys-rep", "wrapper.nsys-rep"]
 
 
 def test_a_proven_stall_ends_in_a_saved_report_and_124(lab):

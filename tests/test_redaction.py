@@ -2,6 +2,7 @@
 
 import base64
 import json
+import re
 import shlex
 import urllib.parse
 
@@ -11,6 +12,8 @@ from hypothesis import strategies as st
 
 from nsysdoc.bundle.redact import Redactor
 from nsysdoc.bundle.secrets import Secret
+from nsysdoc.model.command import Command
+from nsysdoc.model.record import Record, Source
 
 HEADER = "I10:00:00:000|quadd_daemon|PID 7|TID 7|main.cpp:1[f]:"
 CORE = "Zq7x9"  # stands in every made-up value, and so must stand in no result
@@ -26,7 +29,7 @@ def protobuf(text):
     return "".join(named.get(b) or (chr(b) if 32 <= b < 127 else f"\\{b:03o}") for b in text.encode())
 
 
-WRITERS = [str, repr, json.dumps, shlex.quote, urllib.parse.quote, urllib.parse.quote_plus, protobuf]
+WRITERS = [str, repr, ascii, json.dumps, shlex.quote, urllib.parse.quote, urllib.parse.quote_plus, protobuf]
 WRITERS += [lambda text: protobuf(protobuf(text)), lambda text: text.replace("\n", "\r\n")]
 
 
@@ -74,6 +77,9 @@ def test_overlapping_values_leave_no_part_of_either():
         "hf_" + CORE * 6,
         "sk-proj-" + CORE * 6,
         f"Authorization: Bearer {CORE * 3}",
+        f"authorization: bearer {CORE * 3}",
+        f"redis://:a/{CORE}@db",
+        f"postgres://al:a@{CORE}@db/x",
         f"serve --api-key {CORE}",
         f"https://user:{CORE}@example.org/x",
         f"https://example.org/x?sig={CORE}&a=1",
@@ -85,6 +91,13 @@ def test_overlapping_values_leave_no_part_of_either():
 )
 def test_common_tokens_are_masked_unseen(text):
     assert CORE not in Redactor([], {}).text(text)
+
+
+def test_secrets_in_arguments_are_masked_and_the_rest_is_kept():
+    app = ("bash", "-c", "MY_TOKEN=first11 serve --api-key second2 third33 --port 80 --password 'four 44'")
+    record = Record(Source.DIAGNOSE, Command("nsys", app=app))
+    shown = Redactor.for_record(record, {}).record(record).command.app[2]
+    assert re.sub("<.*?>", "*", shown) == "MY_TOKEN=* serve --api-key * * --port 80 --password '*'"
 
 
 def test_aliases_are_stable_and_spare_what_is_not_private():

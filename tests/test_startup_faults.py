@@ -108,6 +108,7 @@ def test_one_cure_uncovers_a_second_fault(lab):
         (["-", "t", "cuda,", "nvtx"], "mangled-flag", "- t cuda, nvtx", "-t cuda,nvtx"),
         (["--no-such-thing=1", "-tcuda"], "unknown-flag", "--no-such-thing", "-tcuda"),
         (["--cuda-graph-trase=node"], "unknown-flag", "--cuda-graph-trase", "--cuda-graph-trace=node"),
+        (["-t", "cdua"], "refused-value", "cdua", "-t cuda "),
         (["--dur", "5"], "unknown-flag", "--dur", "--duration=5"),
         (["--trace", "cuda,telepathy"], "refused-value", "telepathy", "-t cuda "),
     ],

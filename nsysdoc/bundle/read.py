@@ -62,7 +62,7 @@ def read(path: Path) -> Received:
     if not logs:
         raise BundleError(
             f"{path} holds neither a bundle nor a log of nsys",
-            "Logs are named nsight-sys-PID.log, with lines like `I12:00:00:000|quadd_daemon|PID 1|TID 1|...`.",
+            "Logs are named nsight-sys-PID.log. For a report or a trace, use `nsysdoc analyze`.",
         )
     return Received(path, logs=tuple(logs))
 

@@ -33,7 +33,7 @@ _LABELLED = re.compile(  # matched against lower-case text
     r"(?:\\?[\"']?\s?[=:]\s?\\?[\"']?([^\s\"'&,\\]{4,}))"
     r"|--[\w-]{0,30}(?:token|secret|password|-key) +[\"']?([^\s\"'-][^\s\"']{3,})"
 )
-_IPV4 = re.compile(r"\.\d{1,3}\.\d{1,3}\.\d{1,3}(?!\.?\d|\w)")
+_IPV4 = re.compile(r"\.\d{1,3}\.\d{1,3}\.\d{1,3}(?!\.?\d)")
 _COLONS = re.compile(r":[0-9a-fA-F]{0,4}:[0-9a-fA-F]{0,4}:[0-9a-fA-F:]*|::[0-9a-fA-F:]+")
 _EMAIL = re.compile(r"@[A-Za-z0-9-]{1,63}(?:\.[A-Za-z0-9-]{1,63}){0,5}\.[a-z]{2,10}\b")
 _HOMES = re.compile(r"/(?:home|Users)/([\w.-]+)")
@@ -155,7 +155,7 @@ class Redactor:
     def _network(self, text: str) -> Iterator[_Span]:
         # Each pattern starts at a fixed character, which is fast, and the address is then read backwards.
         for pattern, head in (
-            (_IPV4, r"(?<![\w.])\d{1,3}$|(?<=\\000)\d{1,3}$"),
+            (_IPV4, r"(?<![A-Za-z\d.])\d{1,3}$|(?<=\\000)\d{1,3}$"),
             (_COLONS, r"(?<![\w:])[0-9a-fA-F]{0,4}$"),
         ):
             for found in pattern.finditer(text):

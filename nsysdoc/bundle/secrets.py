@@ -2,6 +2,7 @@
 
 import base64
 import html
+import itertools
 import json
 import re
 from collections.abc import Iterator, Sequence
@@ -61,9 +62,7 @@ class Secret(NamedTuple):
         """The value, and each of its lines, in every encoding that nsys, a shell or an app is likely to use."""
         shortest = MIN_SECRET_LENGTH if self.is_credential else MIN_LENGTH
         pieces = {self.value, *(line.strip() for line in self.value.splitlines())}
-        pieces |= {
-            p for pair in re.findall(r"://([^\s/@:]*):([^\s/]+)@", self.value) for p in (pair[1], unquote(pair[1]))
-        }
+        pieces |= {p for pair in re.findall(r"://([^\s/@:]*):(\S+)@", self.value) for p in (pair[1], unquote(pair[1]))}
         wanted = [p for p in pieces if len(p.strip()) >= shortest and not policy().common.fullmatch(p)]
         return {form for piece in wanted for form in encodings(piece) if len(form) >= shortest}
 
@@ -78,12 +77,19 @@ def encodings(text: str) -> set[str]:
     raw = text.encode(errors="surrogateescape")
     escaped = _c_escaped(raw)
     forms = {text, raw.decode(errors="replace"), escaped, _c_escaped(escaped.encode()), text.replace("\n", "\r\n")}
-    forms |= {json.dumps(text)[1:-1], json.dumps(text, ensure_ascii=False)[1:-1], repr(text)[1:-1], repr(raw)[2:-1]}
+    forms |= {
+        json.dumps(text)[1:-1],
+        json.dumps(text, ensure_ascii=False)[1:-1],
+        repr(text)[1:-1],
+        ascii(text)[1:-1],
+        repr(raw)[2:-1],
+    }
     forms |= {quote(raw, safe=""), quote(raw), quote_plus(raw), html.escape(text)}
     forms |= {text.replace("'", "'\\''"), text.replace("'", "'\"'\"'"), re.sub(r'(["$`\\])', r"\\\1", text)}
     forms |= {"".join(chr(b) if 32 <= b < 127 and b not in b"\\'" else f"\\x{b:02x}" for b in raw)}
-    if len(raw) >= FRAGMENT:
+    if len(raw) >= MIN_SECRET_LENGTH:
         forms |= {raw.hex(), raw.hex().upper()}
+    if len(raw) >= FRAGMENT:
         for shift in range(3):  # inside longer base64, only the whole groups are fixed
             whole = raw[shift : shift + (len(raw) - shift) // 3 * 3]
             forms |= {base64.b64encode(whole).decode(), base64.urlsafe_b64encode(whole).decode()}
@@ -112,11 +118,14 @@ def secrets_of(record: Record) -> set[Secret]:
 
 
 def _in_arguments(argv: Sequence[str]) -> Iterator[tuple[str, str]]:
-    for word, following in zip(argv, (*argv[1:], ""), strict=False):
-        option, assignment = _OPTION.fullmatch(word), _ASSIGNMENT.fullmatch(word)
+    for index, word in enumerate(argv):
+        is_script = index and " " in word and re.fullmatch(r"-[a-z]*c", argv[index - 1])  # it is read word by word
+        option, assignment = _OPTION.fullmatch(word), None if is_script else _ASSIGNMENT.fullmatch(word)
         if option and policy().secret_name.search(option[1]):
-            if option[2] or not following.startswith("--"):
-                yield f"--{option[1]}", option[2][1:].strip("'\"") if option[2] else following
+            values = [option[2][1:]] if option[2] else itertools.takewhile(lambda w: w[:2] != "--", argv[index + 1 :])
+            several = option[1].endswith(("-key", "-keys"))  # as vLLM's --api-key takes
+            for value in itertools.islice(values, 8 if several else 1):
+                yield f"--{option[1]}", value.strip("'\"")
         elif assignment and (assignment[1].isupper() or policy().secret_name.search(assignment[1])):
             yield assignment[1], assignment[2].strip("'\"")
         for pattern in policy().tokens:

@@ -10,6 +10,8 @@ from msgspec.structs import replace
 from nsysdoc.bundle.format import Packing
 from nsysdoc.cli.present import show_bundle, try_pack
 from nsysdoc.config import Matrix
+from nsysdoc.diagnosis.rules import matches
+from nsysdoc.diagnosis.scene import Scene
 from nsysdoc.diagnosis.verdict import diagnose
 from nsysdoc.host.inherited import Interrupts
 from nsysdoc.model.record import Record
@@ -17,6 +19,13 @@ from nsysdoc.model.trial import Report, ReportState, Trial
 from nsysdoc.nsys.line import join
 from nsysdoc.report.terminal import Screen
 from nsysdoc.runs.rescue import convert
+
+
+def has_news(record: Record) -> bool:
+    """False where nsys refused to start the app, has said why, and no rule knows more."""
+    trial = record.trials[0]
+    refused = bool(trial.exit_code) and not trial.app_started and not trial.cut_short
+    return not refused or bool(matches(Scene.of(record, trial)))
 
 
 def report_trouble(

@@ -13,9 +13,7 @@ from nsysdoc.errors import TraceError, UsageError
 
 
 def analyze(
-    traces: Annotated[
-        list[Path], typer.Argument(metavar="TRACE...", help="Reports, SQLite exports or PyTorch traces.")
-    ],
+    traces: Annotated[list[Path], typer.Argument(metavar="TRACE", help="Reports, SQLite exports or PyTorch traces.")],
     comm: Annotated[
         list[str] | None, typer.Option(metavar="REGEX", help="Count such kernels as communication too.")
     ] = None,

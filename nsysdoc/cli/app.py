@@ -8,7 +8,10 @@ from nsysdoc import __version__
 from nsysdoc.cli import analyze, attach, check, diagnose, explain, profile_help
 
 app = typer.Typer(
-    no_args_is_help=True, pretty_exceptions_enable=False, context_settings={"help_option_names": ["-h", "--help"]}
+    no_args_is_help=True,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 120},
 )
 app.command(context_settings={"allow_interspersed_args": False})(diagnose.diagnose)
 app.command()(profile_help.profile)

@@ -15,7 +15,7 @@ if TYPE_CHECKING:
 
 
 def attach(
-    pid: Annotated[int | None, typer.Argument(metavar="[PID]", min=1, help="Any process of the run.")] = None,
+    pid: Annotated[int | None, typer.Argument(metavar="PID", min=1, help="Any process of the run.")] = None,
     salvage: Annotated[bool, typer.Option("--salvage", help="Stop the session, to save its report.")] = False,
     as_json: options.Json = False,
     bundle: options.Bundle = Path(),

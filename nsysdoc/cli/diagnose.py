@@ -28,7 +28,9 @@ def _seconds(text: str) -> typer.models.OptionInfo:
 
 
 def diagnose(
-    command: Annotated[list[str], typer.Argument(metavar="-- [nsys profile FLAGS] APP...", help="What you would run.")],
+    command: Annotated[
+        list[str], typer.Argument(metavar="COMMAND", help="After `--`: APP..., or nsys profile FLAGS APP...")
+    ],
     nsys: options.Nsys = None,
     timeout: Annotated[float | None, _seconds("End each trial after this long.")] = None,
     budget: Annotated[float | None, _seconds("End the whole diagnosis after this long (default 600).")] = None,

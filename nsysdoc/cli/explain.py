@@ -12,7 +12,7 @@ _SHOWN = 12
 
 def explain(
     paths: Annotated[
-        list[Path], typer.Argument(metavar="PATH...", help="Bundles; or a folder, archive or file of nvlogs.")
+        list[Path], typer.Argument(metavar="PATH", help="Bundles; or a folder, archive or file of nvlogs.")
     ],
     as_json: options.Json = False,
 ) -> None:

@@ -6,8 +6,6 @@ from typing import Annotated
 
 import typer
 
-_PANEL = "Bundle"
-
 
 def seconds(value: float | None) -> float | None:
     if value is not None and not (math.isfinite(value) and value > 0):
@@ -20,14 +18,8 @@ Nsys = Annotated[str | None, typer.Option(metavar="PATH", envvar="NSYSDOC_NSYS",
 Config = Annotated[Path | None, typer.Option(metavar="FILE", help="YAML that overrides the matrix and time limits.")]
 Bundle = Annotated[
     Path,
-    typer.Option(
-        metavar="PATH", help="A folder for the bundle, or a name that ends in .tar.gz.", rich_help_panel=_PANEL
-    ),
+    typer.Option(metavar="PATH", help="A folder for the bundle, or a name that ends in .tar.gz."),
 ]
-MaxSize = Annotated[str, typer.Option(metavar="SIZE", help="Shorten logs to fit this.", rich_help_panel=_PANEL)]
-Redact = Annotated[
-    list[str] | None, typer.Option(metavar="REGEX", help="Mask this too. May be repeated.", rich_help_panel=_PANEL)
-]
-IncludeReport = Annotated[
-    bool, typer.Option("--include-report", help="Add the reports. They cannot be masked.", rich_help_panel=_PANEL)
-]
+MaxSize = Annotated[str, typer.Option(metavar="SIZE", help="Shorten logs to fit this.")]
+Redact = Annotated[list[str] | None, typer.Option(metavar="REGEX", help="Mask this too. May be repeated.")]
+IncludeReport = Annotated[bool, typer.Option("--include-report", help="Add the reports. They cannot be masked.")]

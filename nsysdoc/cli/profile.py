@@ -73,7 +73,12 @@ def _split(arguments: Sequence[str]) -> tuple[dict[str, list[str]], list[str]]:
             own.setdefault(flag.name, []).append(flag.value)
         else:
             words += flag.words
-    words += arguments[sum(len(flag.words) for flag in typed) :]
+    app = arguments[sum(len(flag.words) for flag in typed) :]
+    if [os.path.basename(word) for word in app if word != "--"][:2] == ["nsys", "profile"]:
+        raise UsageError(
+            "nsysdoc takes the place of nsys here", "Leave out `nsys profile`: nsysdoc profile FLAGS APP..."
+        )
+    words += app
     if not words:
         raise UsageError("there is no program to profile", "For example: nsysdoc profile -t cuda,nvtx python main.py")
     return own, words
@@ -121,7 +126,10 @@ def _conclude(
     troubled = bool(trial.stall) or (had_session and state is not ReportState.GOOD)
     if not (troubled or always):
         return trial.exit_code or 0
-    from nsysdoc.cli.aftermath import report_trouble
+    from nsysdoc.cli.aftermath import has_news, report_trouble
+
+    if not always and not has_news(record):
+        return trial.exit_code or 0
 
     with SlowFacts(record.host.nsys.path, record.host.environment) as facts:
         record = replace(record, host=facts.added_to(record.host, 1.0))

@@ -9,7 +9,7 @@ from nsysdoc.cli import options
 
 
 def profile(
-    command: Annotated[list[str], typer.Argument(metavar="[NSYS FLAGS] APP...", help="As for `nsys profile`.")],
+    command: Annotated[list[str], typer.Argument(metavar="COMMAND", help="FLAGS APP..., as for `nsys profile`.")],
     preset: Annotated[
         str | None, typer.Option(metavar="vllm|sglang|pytorch", help="Add the flags that suit it.")
     ] = None,
@@ -20,7 +20,7 @@ def profile(
     nsys: options.Nsys = None,
     config: options.Config = None,
     always_bundle: Annotated[
-        bool, typer.Option("--always-bundle", help="Write a bundle for a healthy run too.", rich_help_panel="Bundle")
+        bool, typer.Option("--always-bundle", help="Write a bundle for a healthy run too.")
     ] = False,
     bundle: options.Bundle = Path(),
     max_size: options.MaxSize = "4MB",

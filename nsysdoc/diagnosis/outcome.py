@@ -79,7 +79,7 @@ def fatal_signal(exit_code: int) -> str:
 
 
 def app_not_launched(trial: Trial) -> bool:
-    return not trial.app_started and "Executable '" in trial.output
+    return not trial.app_started and ("Executable '" in trial.output or "Not executable" in trial.output)
 
 
 def is_nsys_doing(trial: Trial) -> bool:

@@ -34,7 +34,7 @@ def limits_for(history: History, plan: Plan) -> tuple[tuple[str, float], ...]:
         if fault.stall.kind is StallKind.IDLE:
             wanted[f"{name}_idle"] = max(_FLOOR + (name == "report"), 3 * usual)
         elif fault.stall.kind is StallKind.TIMEOUT:
-            wanted[name] = max(fault.stall.held / 8, 4 * usual, 2 * _FLOOR)
+            wanted[name] = max(fault.stall.held / 4, 4 * usual, 2 * _FLOOR)
     if not fault.app_started:
         wanted["busy"] = history.matrix.limits.verify
     elif fault.rest is None:

@@ -36,12 +36,12 @@ class Judge:
         self._previous = Sample(0.0, Phase.PREFLIGHT)
         self._since: dict[_State, float] = {}
         self._burn = 0.0
-        self._progressed = 0.0
+        self._progressed = self._phase_began = 0.0
 
     def see(self, sample: Sample) -> tuple[Stall | None, tuple[Rest, float] | None]:
         """The stall that the run is in, and the reason to stop watching a sound app with how long it has held."""
         if sample.phase is not self._previous.phase:
-            self._since = {}
+            self._since, self._phase_began = {}, sample.at
         states = list(self._states(sample))
         self._since = {state: self._since.get(state, sample.at) for state in states}
         self._previous = sample
@@ -151,7 +151,7 @@ class Judge:
                 yield _State(StallKind.HELPER, limits.report_idle)
             yield _State(StallKind.IDLE, limits.report_idle)
         if not sample.living(Role.IMPORTER) or idle:  # a large import shows nothing but CPU time for minutes
-            yield _State(StallKind.TIMEOUT, limits.report)
+            yield _State(StallKind.TIMEOUT, min(max(limits.report_brief, 10 * self._phase_began), limits.report))
 
 
 def own_threads(process: Process) -> list[Thread]:

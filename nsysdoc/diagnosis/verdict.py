@@ -275,7 +275,9 @@ _NSYS_CHATTER = ("Collecting data", "Generating '", "Generated:", "Processing ev
 
 
 def _is_loss(change: Change, cure: Changes) -> bool:
-    """A flag that is dropped only to be given again under its right name loses nothing."""
+    """A flag or tracer that is dropped only to be given again under its right name loses nothing."""
+    if change.edit is Edit.UNTRACE:
+        return not any(other.edit is Edit.TRACE for other in cure)
     return not (change.edit is Edit.UNSET_FLAG and any(c.edit is Edit.SET_FLAG and c.value != "none" for c in cure))
 
 

@@ -8,7 +8,7 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from nsysdoc.errors import NsysNotFoundError
-from nsysdoc.host.keeper import Probe, ask
+from nsysdoc.host.keeper import ask
 from nsysdoc.model.record import Install
 from nsysdoc.nsys.flags import flags_in_help, version_in
 
@@ -72,6 +72,10 @@ def known_flags(nsys: str) -> tuple[str, ...]:
     return flags_in_help(ask([nsys, "profile", "--help"], bare_environment(nsys), _PATIENCE).text)
 
 
+def version_of(nsys: str) -> str:
+    return version_in(ask([nsys, "--version"], bare_environment(nsys), _PATIENCE).text)
+
+
 def importer_of(nsys: str) -> str:
     beside = Path(nsys).parent.parent
     return next((str(path) for path in sorted(beside.glob("*/QdstrmImporter")) if path.is_file()), "")
@@ -84,11 +88,10 @@ def newest_cupti(nsys: str) -> str:
 
 def examine(nsys: str, environment: Mapping[str, str]) -> Install:
     """An install's version, and whether its importer can start."""
-    version = Probe([nsys, "--version"], bare_environment(nsys))
     importer = importer_of(nsys)
     error = _importer_error(importer, environment) if importer else ""
     clean = _importer_error(importer, BARE) if error else ""
-    return Install(nsys, version_in(version.finish(_PATIENCE).text), importer, error, clean)
+    return Install(nsys, version_of(nsys), importer, error, clean)
 
 
 def _importer_error(importer: str, environment: Mapping[str, str]) -> str:

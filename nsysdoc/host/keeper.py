@@ -21,6 +21,13 @@ if TYPE_CHECKING:
     from nsysdoc.host.terminal import Terminal
 
 
+class Dispositions(NamedTuple):
+    """For a command that should not have the user's own."""
+
+    ignored: tuple[int, ...] = ()
+    blocked: tuple[int, ...] = ()
+
+
 class Keeper:
     """One running command. Leaving the `with` block kills whatever is left of it."""
 
@@ -32,7 +39,7 @@ class Keeper:
         *,
         terminal: "Terminal | None" = None,
         transparent: bool = False,
-        default_signals: bool = False,
+        signals: Dispositions | None = None,
         scratch: Path | None = None,
     ) -> None:
         """`streams` maps 0, 1 and 2 to our descriptors. One left out is the terminal, or else our own.
@@ -55,8 +62,8 @@ class Keeper:
             "scratch": os.fsencode(scratch or ""),
             "streams": dict(streams),
             "new_session": terminal is None,
-            "ignored": [] if default_signals else list(inherited().ignored),
-            "blocked": [] if default_signals else list(inherited().blocked),
+            "ignored": list(map(int, (signals or inherited()).ignored)),
+            "blocked": list(map(int, (signals or inherited()).blocked)),
         }
         try:
             with theirs:
@@ -148,7 +155,7 @@ class Probe:
                 self._output = os.dup(file.fileno())
         with open(os.devnull, "rb") as nothing:
             streams = {0: nothing.fileno(), 1: self._output, 2: self._output}
-            self._keeper = Keeper(argv, env, streams, default_signals=True)
+            self._keeper = Keeper(argv, env, streams, signals=Dispositions())
 
     def done(self) -> bool:
         return self._keeper.wait(0) is not None

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import psutil
 
 from nsysdoc.host import proc
-from nsysdoc.nsys import flags
+from nsysdoc.nsys import flags, layout
 
 
 class Run(NamedTuple):
@@ -32,8 +32,8 @@ def find_runs() -> list[Run]:
     for process in psutil.process_iter(["name", "exe", "cmdline", "uids", "create_time", "ppid"]):
         argv = tuple(process.info["cmdline"] or ())
         if "nsys" in (process.info["name"], os.path.basename(process.info["exe"] or "")):
-            if "--start-agent" in argv and "--session-name" in argv[:-1]:
-                agents[process] = argv[argv.index("--session-name") + 1]
+            if session := layout.session_in(argv):
+                agents[process] = session
             elif argv[1:2] == ("profile",):
                 clis.append(process)
     runs = []
@@ -65,7 +65,9 @@ def _serves(agent: psutil.Process, session: str, cli: psutil.Process) -> bool:
     named = next((flag.value for flag in flags.parse(cli.info["cmdline"][2:])[0] if flag.name == "session-new"), "")
     for name, value in proc.environment(cli.pid).items() if "%" in named else ():
         named = named.replace(f"%q{{{name}}}", value).replace("%h", os.uname().nodename)
-    return session == (named or f"profile-{inner}") and agent.info["create_time"] >= cli.info["create_time"]
+    # nsys 2022 puts the app's name before the pid.
+    matches = session == named if named else session.startswith("profile-") and session.endswith(f"-{inner}")
+    return matches and agent.info["create_time"] >= cli.info["create_time"]
 
 
 def _run(process: psutil.Process, cli: int | None, agents: list[psutil.Process]) -> Run:

@@ -56,12 +56,16 @@ def role_of(name: str, argv: Sequence[str], parent: Role | None, *, is_nsys: boo
     return None if parent is None else Role.HELPER
 
 
+def session_in(argv: Sequence[str]) -> str:
+    """The session that an agent's command line names."""
+    found = re.search(r"\0--session-name[=\0]([^\0]+)", "\0".join(argv))
+    return found[1] if found and "--start-agent" in argv else ""
+
+
 def session_of(sample: Sample) -> str:
     """The name that `nsys stop --session` wants."""
-    for agent in sample.having(Role.AGENT):
-        if "--session-name" in agent.argv[:-1]:
-            return agent.argv[agent.argv.index("--session-name") + 1]
-    return next((f"profile-{cli.pid}" for cli in sample.having(Role.CLI)), "")
+    names = [session_in(agent.argv) for agent in sample.having(Role.AGENT)]
+    return next(filter(None, [*names, *(f"profile-{cli.pid}" for cli in sample.having(Role.CLI))]), "")
 
 
 def primary_ended(sample: Sample, app_pid: int | None) -> bool:

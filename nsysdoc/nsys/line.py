@@ -108,7 +108,7 @@ def edited(command: Command, changes: Changes, matrix: Matrix, *, stand_in: bool
         elif change.edit is Edit.UNTRACE:
             traced = [name for name in traced if name != change.name]
         elif change.edit is Edit.TRACE:
-            traced = [*traced, change.name]
+            traced = list(dict.fromkeys((*traced, change.name)))
         elif change.edit is Edit.NSYS:
             command = replace(command, nsys=change.value)
     if traced != before:

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from nsysdoc.model.analysis import Analysis, Device
 from nsysdoc.report.terminal import Screen
 
-DEVICE_COLUMNS = ("GPU", "kernels", "busy", "peak depth", "blocked", "communication")
+DEVICE_COLUMNS = ("GPU", "kernels", "busy", "most queued", "blocked", "communication")
 _IN_FULL = 3
 
 

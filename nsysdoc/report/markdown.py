@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 
 from nsysdoc import __version__
 from nsysdoc.model.answer import Answer
-from nsysdoc.model.record import Record
+from nsysdoc.model.record import Record, Source
 from nsysdoc.model.terms import Verdict
 from nsysdoc.nsys.log import AWAITED
 from nsysdoc.report.facts import host_facts, log_lines, nsys_version
@@ -21,7 +21,7 @@ def post(record: Record, answer: Answer, shortened: Sequence[str] = ()) -> str:
         parts += (
             ["The output ends:", block("\n".join(trial.output.splitlines()[-12:]))]
             if trial.output
-            else ["It prints nothing."]
+            else ["It prints nothing."] * (record.source in (Source.DIAGNOSE, Source.CHECK))  # the others do not see it
         )
     parts += ["## Findings"] if answer.findings else []
     for finding in answer.findings:

@@ -1,12 +1,13 @@
 """From the words that a user typed to the record that a run starts with."""
 
+import os
 import shlex
 import shutil
 from collections.abc import Mapping, Sequence
 
 from msgspec.structs import replace
 
-from nsysdoc.errors import UsageError
+from nsysdoc.errors import NsysNotFoundError, UsageError
 from nsysdoc.host import facts, folders, installs
 from nsysdoc.host.inherited import inherited
 from nsysdoc.model.command import Command, Flag
@@ -22,6 +23,8 @@ def record_for(source: Source, words: Sequence[str], wanted_nsys: str | None) ->
     environment = inherited().environment | {name: value for name, _, value in (a.partition("=") for a in assignments)}
     nsys = installs.find_nsys(wanted_nsys or named, environment)
     path = installs.full_path(nsys, environment)
+    if wanted_nsys and os.path.basename(path) != "nsys" and not installs.version_of(path):
+        raise NsysNotFoundError(f"{wanted_nsys} is not nsys: its --version does not name Nsight Systems")
     known = installs.known_flags(path) if flags.parse(rest)[0] else ()
     command = replace(read_command(nsys, rest, known, environment), assignments=assignments)
     if not command.app and source is not Source.PROFILE:  # nsys can profile the whole system, or list things

@@ -1,6 +1,7 @@
 """The watchdog of `profile`: a run that behaves as plain nsys until it is proven stuck, or a signal would cost data."""
 
 import contextlib
+import os
 import signal
 import time
 from collections.abc import Callable
@@ -15,6 +16,7 @@ from nsysdoc.host import reports, session
 from nsysdoc.host.inherited import Interrupts
 from nsysdoc.host.keeper import Keeper, Probe
 from nsysdoc.host.leftovers import Leftovers
+from nsysdoc.host.shelter import shelter
 from nsysdoc.host.tree import Tree
 from nsysdoc.host.watch import Watch, prepare_log, trial_folder
 from nsysdoc.model.process import Role, Sample
@@ -67,7 +69,9 @@ class _Watchdog:
         self._deadline: Judge | None = None
         if timeout:
             idle = dict.fromkeys(_IDLE_LIMITS, timeout) | {"serving": min(limits.serving, timeout)}
-            self._deadline = Judge(replace(self._limits, **idle, startup=timeout, report=1e9), lingers=lingers)
+            self._deadline = Judge(
+                replace(self._limits, **idle, startup=timeout, report=1e9, report_brief=1e9), lingers=lingers
+            )
         self._config = None
         folder = scratch and trial_folder(scratch, 1)
         if folder and "NVLOG_CONFIG_FILE" not in self._env:
@@ -75,14 +79,14 @@ class _Watchdog:
                 self._config = prepare_log(folder, full=False)
                 self._env["NVLOG_CONFIG_FILE"] = str(self._config)
         self._logs = folder / "nvlogs" if folder and self._config else None
-        built = line.build(self._command, (), self._env, "")
-        self._trial = Trial(1, Plan(Purpose.FIRST), built.text(), 0.0)
+        self._trial = Trial(1, Plan(Purpose.FIRST), line.build(self._command, (), self._env, "").text(), 0.0)
         self._began = time.time()
         self._leftovers = Leftovers(self._env)
+        self._shelter = shelter(self._command.app, self._env)
+        argv, _ = line.build(replace(self._command, app=self._shelter.app), (), self._env, "").resolve(self._env, "")
         # In a session of its own, so that a Ctrl-C reaches nsys only if it is passed on.
-        self._keeper = stack.enter_context(
-            Keeper(built.resolve(self._env, "")[0], self._env, {}, transparent=True, scratch=scratch)
-        )
+        keeper = Keeper(argv, self._env, {}, transparent=True, signals=self._shelter.signals, scratch=scratch)
+        self._keeper = stack.enter_context(keeper)
         self._watch = Watch(Tree([], keeper=self._keeper.pid), self._logs)
         self._stop: Probe | None = None
         self._signalled: tuple[int, float] | None = None
@@ -103,12 +107,14 @@ class _Watchdog:
             if self._gave_up or self._is_over(sample):
                 break
         last = watch.sample()
-        if code is None:
+        # A launcher whose agent died before the app began would wait for ever, and hold the job's output open.
+        ours_to_end = code is None or "nsys-launcher" in [app.name for app in last.living(Role.APP)]
+        if ours_to_end:
             self._end(last)
         else:
             self._keeper.release()  # as with plain nsys, what the app left running lives on
         log = watch.log.facts()
-        if code is None and self._logs:
+        if ours_to_end and self._logs:
             self._leftovers.remove(log, self._logs, keep_reports=True)
         code = None if self._trial.stall else 128 + self._signalled[0] if code is None and self._signalled else code
         return replace(
@@ -137,7 +143,7 @@ class _Watchdog:
         writing = self._stop or sample.phase is Phase.REPORT or (sample.phase.in_app and not sample.living(Role.APP))
         if not writing or (flags.lingers(self._command) and not self._stop and sample.phase.in_app):
             self._signalled = number, sample.at
-            self._keeper.signal(number)
+            self._pass_on(number, sample)
         elif self._shielded and number == signal.SIGINT:
             self._gave_up = True
         elif self._suspicion and self._suspicion.kind is StallKind.NETWORK:
@@ -146,10 +152,17 @@ class _Watchdog:
         else:
             self._shielded |= number == signal.SIGINT
             self._spoke_at = sample.at
-            again = "Ctrl-C again" if self._shielded else "Ctrl-C twice"
-            self._voice.say(
-                f"nsys is writing the report, and a signal now would delete it. Waiting; {again} to give up."
-            )
+            advice = "Waiting; Ctrl-C again to give up." if self._shielded else "Waiting for it."
+            self._voice.say(f"nsys is writing the report, and a signal now would delete it. {advice}")
+
+    def _pass_on(self, number: int, sample: Sample) -> None:
+        if number != signal.SIGTERM or not self._shelter.blocks:
+            self._keeper.signal(number)
+            return
+        launchers = {launcher.pid for launcher in sample.having(Role.LAUNCHER)}
+        for app in (app for app in sample.living(Role.APP) if app.ppid in launchers):
+            with contextlib.suppress(OSError):
+                os.killpg(app.pid, number)  # as the CLI would: the app leads a group of its own
 
     def _is_over(self, sample: Sample) -> bool:
         stall = self._stall(sample)

@@ -188,7 +188,10 @@ class _Run:
 
     def _follow(self) -> None:
         bench, watch = self._bench, self._watch
-        judge = Judge(replace(bench.matrix.limits, **dict(self._plan.limits)), lingers=flags.lingers(self._command))
+        limits = replace(bench.matrix.limits, **dict(self._plan.limits))
+        if self._command.value("trace-fork-before-exec") == "true":  # many forks make even a short run's report slow
+            limits = replace(limits, report_brief=limits.report)
+        judge = Judge(limits, lingers=flags.lingers(self._command))
         while (code := self._keeper.wait(max(INTERVAL, 8 * watch.cost), wake=bench.interrupts.fd)) is None:
             sample = watch.sample()
             bench.on_sample(sample)

@@ -46,8 +46,9 @@ def launcher_died(scene: Scene) -> Sighting | None:
 
 def agent_lost(scene: Scene) -> Sighting | None:
     trial = scene.trial
-    # The app may print these words too, so the log must agree that the session never ended.
-    if "Connection to Agent lost" not in trial.output or trial.log.finished or trial.rest or trial.stall:
+    # nsys logs it only if a request was under way. Otherwise the CLI just ends, with the session still open.
+    left_open = trial.exit_code == 0 and trial.log.collected and not trial.log.finished
+    if trial.stall or not (left_open or "Connection to Agent lost" in scene.said):
         return None
     limit = scene.host.memory_limit
     memory = [f"this container may use {limit / 2**30:.1f} GiB of memory"] if limit else []

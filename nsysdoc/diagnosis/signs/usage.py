@@ -3,6 +3,7 @@
 import difflib
 import re
 
+from nsysdoc.config import default_matrix
 from nsysdoc.diagnosis.scene import Scene, Sighting
 from nsysdoc.model.command import Change, Changes, Edit, Flag
 from nsysdoc.nsys import line
@@ -53,6 +54,10 @@ def refused_value(scene: Scene) -> Sighting | None:
         change = Change(Edit.UNTRACE, tracer[1])
     else:
         change = Change(Edit.UNSET_FLAG, name)
+    near = (
+        difflib.get_close_matches(change.name, default_matrix().tracers, 1, 0.7) if change.edit is Edit.UNTRACE else []
+    )
+    remedies: list[Changes] = [(change, Change(Edit.TRACE, tracer)) for tracer in near if tracer != change.name]
     flag = f"-t {change.name}" if change.edit is Edit.UNTRACE else f"--{name}"
     known = {"flag": flag, "version": scene.host.nsys.version}
-    return Sighting([f"nsys said: {found[0][:200]}"], known, remedies=[(change,)], proven=True)
+    return Sighting([f"nsys said: {found[0][:200]}"], known, remedies=[*remedies, (change,)], proven=True)
