@@ -20,6 +20,10 @@ lean: |
   ForceFlush
   Format $sevc$time|${name:0}|PID${pid:0}|TID${tid:0}|${file:0}:${line:0}[${sfunc:0}]:$text
 
+# Added to `lean` for trials, which are short. It names the agent's raw file, so that one can be removed after a crash.
+trial: |
+  + 100iwef quadd_agent_session
+
 # Errors and warnings that healthy runs log too.
 harmless:
   - pattern: File '.*' is not found

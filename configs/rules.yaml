@@ -152,13 +152,19 @@
   title: nsys-launcher has died, so nsys will never hear that your program ended
   advice: It dies when TMPDIR fills up or something kills it. Free some space; `nsys stop` still saves the report.
 
+- id: agent-crashes-on-start
+  sign: running.false_start
+  remedies: [[{edit: set, name: sample, value: none}, {edit: set, name: cpuctxsw, value: none}]]
+  seen_as: "`Connection to Agent lost` and exit 1 before the app starts, now and then, on busy cores."
+  title: nsys's agent crashed as collection began, as it does now and then when it samples on busy cores
+  advice: Try again, or add `-s none --cpuctxsw=none`, which avoids it.
+
 - id: agent-lost
   sign: running.agent_lost
   seen_as: "`Connection to Agent lost`, exit 0 and no report."
   title: nsys's agent died during the run, and the data with it
   advice: >-
     Suspect the out-of-memory killer, or a scheduler that signals every process. Raise the memory limit, or collect less.
-    If it died as collection began, try again: that happens now and then when several runs start at once.
 
 - id: allocator-and-osrt
   verdicts: [hang, crash]

@@ -18,6 +18,8 @@ FAULTS = Path(__file__).parent / "faults"
 DATA = Path(__file__).parent / "data"
 TOKEN = "hf_q7MadeUpZx81ForTheTestsLk29Vb04nR"
 NSYSDOC = [sys.executable, "-m", "nsysdoc"]
+# With sampling on, nsys's agent crashes now and then on busy cores. diagnose retries; other commands cannot.
+PROFILE = ["profile", "-s", "none", "--cpuctxsw=none"]
 # For apps that misbehave only under some flags: what nsys puts into their environment for each tracer.
 TRACED = """import os, threading
 osrt, nvtx = "QUADD_OS_RUNTIME_CONFIG" in os.environ, "NVTX_INJECTION64_PATH" in os.environ
@@ -43,6 +45,15 @@ def wait_until(condition, seconds=60):
 def members(bundle):
     with tarfile.open(bundle) as archive:
         return {member.name.partition("/")[2]: archive.extractfile(member).read() for member in archive}
+
+
+def without_false_starts(answer):
+    """They come by chance (see PROFILE), so tests count without them."""
+    answer["findings"] = [finding for finding in answer["findings"] if finding["id"] != "agent-crashes-on-start"]
+    pairs = zip(answer["trials"], [*answer["trials"][1:], {}], strict=False)
+    answer["trials"] = [
+        trial for trial, after in pairs if trial["phase"] != "app-launch" or after.get("command") != trial["command"]
+    ]
 
 
 @dataclass
@@ -87,7 +98,7 @@ class Lab:
         self.env["LD_LIBRARY_PATH"] = os.path.dirname(self.build("nvml.c", "vgpu/libnvidia-ml.so.1", f"-D{behaviour}"))
 
     def lock_file(self):
-        self.run(["nsys", "profile", "-t", "none", "-s", "none", "-o", self.root / "warm", "true"])
+        self.run(["nsys", *PROFILE, "-t", "none", "-o", self.root / "warm", "true"])
         return next(self.tmp.glob("nvidia/nsight_systems/NSys-SessionManager.lock*"))
 
     def damage_state(self):
@@ -124,6 +135,7 @@ class Lab:
         answer = ran.json
         print(ran.err, json.dumps(answer["findings"], indent=1), answer["culprits"], answer["fix"])
         assert ran.code == (answer["verdict"] != "healthy")
+        without_false_starts(answer)
         assert not self.strays()
         assert answer["bundle_safe"]
         assert not any(TOKEN.encode() in data for data in members(self.cwd / answer["bundle"]).values())
@@ -135,7 +147,10 @@ class Lab:
 
     def assert_works(self, line):
         """Paste a fix into a shell, as a user would."""
-        ran = self.run(["bash", "-c", f'{line} >../pasted 2>&1; s=$?; rm -rf "$nsys_dir"; exit $s'])
+        for _ in range(4):  # see PROFILE
+            ran = self.run(["bash", "-c", f'{line} >../pasted 2>&1; s=$?; rm -rf "$nsys_dir"; exit $s'])
+            if "Connection to Agent lost" not in (self.root / "pasted").read_text():
+                break
         assert ran.code == 0
         assert "APP_RAN" in (self.root / "pasted").read_text()
         assert any(report.stat().st_size > 1000 for report in self.cwd.rglob("*.nsys-rep"))

@@ -12,7 +12,7 @@ import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from lab import DATA, NSYSDOC, Ran, need
+from lab import DATA, NSYSDOC, PROFILE, Ran, need
 
 from nsysdoc.errors import TraceError
 from nsysdoc.runs.analyze import load
@@ -266,7 +266,7 @@ def test_what_is_no_trace_is_named(tmp_path, content, message):
 
 
 def test_a_report_is_exported_afresh(lab):
-    lab.run(["nsys", "profile", "-o", "run", "true"])
+    lab.run(["nsys", *PROFILE, "-o", "run", "true"])
     shutil.copy(unpacked("queue-full", lab.root), lab.cwd / "run.sqlite")
     (trace,) = lab.nsysdoc("analyze", "--json", "run.nsys-rep").json["traces"]
     assert trace["devices"] == []

@@ -58,6 +58,16 @@ def test_an_app_that_never_ends_is_stopped_and_its_report_checked(lab, source, o
     assert answer["trials"][0]["result"].startswith("report written")
 
 
+@pytest.mark.parametrize(
+    "source", ["", "if os.path.exists('../cache'): exit()\nopen('../cache', 'w')\n"], ids=["always", "once"]
+)
+def test_a_long_rest_is_healthy_if_it_is_the_apps_own(lab, source):
+    (lab.root / "short.yaml").write_text("limits: {quiet: 4}")
+    lab.app(f"import os, time\n{source}time.sleep(600)")
+    answer = lab.diagnose(options=["--config", lab.root / "short.yaml"])
+    assert (answer["verdict"], answer["findings"], answer["trials"][1]["purpose"]) == ("healthy", [], "without nsys")
+
+
 def test_duration_ends_the_app_with_143_and_that_is_healthy(lab):
     answer = lab.diagnose("nsys", "profile", "--duration", "1", "--cpuctx=none", "sleep", "30")
     assert (answer["verdict"], answer["trials"][0]["exit_code"]) == ("healthy", 143)
@@ -125,6 +135,16 @@ def test_exit_0_without_a_report(lab, flags, finding):
     assert not (lab.cwd / "not").exists()
     assert not list(lab.tmp.glob("*.nsys-rep"))
     lab.assert_cured(answer)
+
+
+def test_a_worker_with_a_cuda_context_that_the_report_lacks(lab):
+    """There is no GPU here, so the worker only has the thread by which a context is known."""
+    lab.app(
+        "import os, time\nif not os.fork():\n    open('/proc/self/comm', 'w').write('cuda-EvtHandlr')\n"
+        "    time.sleep(2)\n    os._exit(0)\nos.wait()"
+    )
+    answer = lab.diagnose()
+    assert (answer["verdict"], ids(answer), answer["fix"]) == ("incomplete-report", ["forked-worker"], None)
 
 
 def test_an_old_report_is_in_the_way_and_is_not_touched(lab):

@@ -4,13 +4,13 @@ import subprocess
 
 import psutil
 import pytest
-from lab import TOKEN, members, wait_until
+from lab import PROFILE, TOKEN, members, wait_until
 
 from nsysdoc.host.reports import inspect
 
 
 def plain_nsys(lab, *words, until):
-    process = lab.start(["nsys", "profile", *words], stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
+    process = lab.start(["nsys", *PROFILE, *words], stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
     wait_until(lambda: until(psutil.Process(process.pid)))
     return process
 
@@ -96,3 +96,11 @@ def test_check_finishes_when_a_probe_hangs(lab, program, line, code):
     lab.script(program, "exec sleep 600")
     ran = lab.nsysdoc("check", "--json")
     assert (ran.code, statuses(ran)[line], lab.strays()) == (code, "could not look", [])
+
+
+def test_check_gpu_measures_the_queue_and_wants_to_see_kernels(lab):
+    lab.build("cuda_queue.c", "driver/libcuda.so.1", "-DCAPACITY=253")
+    lab.env["LD_LIBRARY_PATH"] = str(lab.root / "driver")
+    ran = lab.nsysdoc("check", "--gpu", "--json")
+    # The stand-in driver runs no kernel, so none can be captured, and that must not pass.
+    assert (ran.code, ran.json["launch_queue"], statuses(ran)["kernels"]) == (1, 253, "failure")

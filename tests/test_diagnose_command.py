@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pexpect
 import pytest
-from lab import NSYSDOC, TRACED, members, wait_until
+from lab import NSYSDOC, PROFILE, TRACED, members, wait_until
 
 WAITS = "import pathlib, time; pathlib.Path('../started').touch(); time.sleep(600)"
 
@@ -44,7 +44,7 @@ def test_even_sigkill_leaves_no_process_and_no_unmasked_log(lab):
 def test_the_first_trial_is_faithful(lab):
     lab.app("import json, os; json.dump(dict(os.environ), open('../seen', 'w'))")
     lab.env["ODD"] = "a b\n'c'"
-    lab.run(["nsys", "profile", "-o", "../plain", "python", "main.py"])
+    lab.run(["nsys", *PROFILE, "-o", "../plain", "python", "main.py"])
     plain = json.loads((lab.root / "seen").read_text())
     lab.diagnose()
     seen = json.loads((lab.root / "seen").read_text())

@@ -10,7 +10,7 @@ import zipfile
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from lab import DATA, NSYSDOC, Ran, members, wait_until
+from lab import DATA, NSYSDOC, PROFILE, Ran, members, wait_until
 
 from nsysdoc.bundle import archives
 from nsysdoc.errors import BundleError
@@ -47,7 +47,7 @@ def repacked(path, files):
 def test_logs_of_the_on_exit_hang_in_every_wrapping(lab):
     logs = manual_logs(lab)
     lab.nvml("BLOCK")
-    lab.bystanders.append(lab.start(["nsys", "profile", "echo", "0"], stdout=None, stderr=None))
+    lab.bystanders.append(lab.start(["nsys", *PROFILE, "echo", "0"], stdout=None, stderr=None))
     wait_until(lambda: any(b"Intermediate process exited" in log.read_bytes() for log in logs.iterdir()))
     files = {log.name: log.read_bytes() for log in logs.iterdir()}
     with zipfile.ZipFile(lab.root / "windows.zip", "w", zipfile.ZIP_DEFLATED) as archive:
@@ -67,7 +67,7 @@ def test_logs_of_the_on_exit_hang_in_every_wrapping(lab):
 
 def test_healthy_logs_are_healthy_and_a_cut_one_proves_nothing(lab):
     logs = manual_logs(lab)
-    lab.run(["nsys", "profile", "echo", "0"])
+    lab.run(["nsys", *PROFILE, "echo", "0"])
     assert explain(logs).code == 0
     text = next(
         data for log in logs.iterdir() if b"result_ready" in (data := log.read_bytes()) and b"Launch agent" in data

@@ -10,7 +10,7 @@ import zipfile
 from pathlib import Path
 
 import pytest
-from lab import NSYSDOC
+from lab import NSYSDOC, PROFILE
 
 ROOT = Path(__file__).parent.parent
 
@@ -36,7 +36,7 @@ def test_the_single_file_with_a_bare_python_and_no_home(lab):
     lab.env |= {"HOME": "/proc/no-home", "PYTHONPATH": "/users/own", "PEX_MODULE": "theirs"}
     seen = []
     for prefix in (["nsys"], nsysdoc):
-        assert lab.run([*prefix, "profile", "sh", "-c", "env -0 >../seen"]).code == 0
+        assert lab.run([*prefix, *PROFILE, "sh", "-c", "env -0 >../seen"]).code == 0
         seen.append(dict(entry.split("=", 1) for entry in (lab.root / "seen").read_text().split("\0")[:-1]))
     assert seen[1].keys() - seen[0].keys() == {"NVLOG_CONFIG_FILE"}
     assert {name: seen[1][name] for name in lab.env} == {name: seen[0][name] for name in lab.env}

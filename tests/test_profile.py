@@ -8,7 +8,7 @@ from pathlib import Path
 import pexpect
 import psutil
 import pytest
-from lab import NSYSDOC, members, wait_until
+from lab import NSYSDOC, PROFILE, members, wait_until
 
 from nsysdoc.host.installs import all_installs, importer_of
 from nsysdoc.host.reports import inspect
@@ -25,7 +25,7 @@ def bundles(lab):
 
 
 def on_terminal(lab, *words):
-    return pexpect.spawn(NSYSDOC[0], [*NSYSDOC[1:], "profile", *words], cwd=lab.cwd, env=lab.env, timeout=90)
+    return pexpect.spawn(NSYSDOC[0], [*NSYSDOC[1:], *PROFILE, *words], cwd=lab.cwd, env=lab.env, timeout=90)
 
 
 def generating(lab):
@@ -39,35 +39,35 @@ def generating(lab):
 
 def test_all_is_well_so_it_adds_nothing(lab):
     lab.app("import sys; print(sys.stdin.read().upper(), sys.argv[1:]); print('oops', file=sys.stderr); sys.exit(7)")
-    ran = lab.nsysdoc("profile", "-tcuda", "--output", "mine", "python", "main.py", "--timeout", "-h", stdin="in")
+    ran = lab.nsysdoc(*PROFILE, "-tcuda", "--output", "mine", "python", "main.py", "--timeout", "-h", stdin="in")
     assert (ran.code, ran.err) == (7, "oops\n")
     assert ran.out.startswith("IN ['--timeout', '-h']\n")
     assert sorted(path.name for path in lab.cwd.iterdir()) == ["main.py", "mine.nsys-rep"]
 
 
 def test_nsys_answers_for_its_own_flags(lab):
-    ran = lab.nsysdoc("profile", "--no-such-flag=1", "true")
+    ran = lab.nsysdoc(*PROFILE, "--no-such-flag=1", "true")
     assert (ran.code, bundles(lab)) == (1, [])
     assert "unrecognised option" in ran.err
     assert "nsysdoc" not in ran.err
 
 
 def test_a_program_that_cannot_be_started_is_for_nsys_to_report(lab):
-    ran = lab.nsysdoc("profile", "./main.py")
+    ran = lab.nsysdoc(*PROFILE, "./main.py")
     assert (ran.code, ran.err, bundles(lab)) == (1, "Not executable\n", [])
-    assert "Leave out `nsys profile`" in lab.nsysdoc("profile", "nsys", "profile", "true").err
+    assert "Leave out `nsys profile`" in lab.nsysdoc(*PROFILE, "nsys", "profile", "true").err
 
 
 def test_what_the_app_leaves_running_lives_on(lab):
     ran = lab.nsysdoc(
-        "profile", "--wait=primary", "--kill=none", "-w", "false", "sh", "-c", "sleep 600 >/dev/null 2>&1 &"
+        *PROFILE, "--wait=primary", "--kill=none", "-w", "false", "sh", "-c", "sleep 600 >/dev/null 2>&1 &"
     )
     assert ran.code == 0
     assert "sleep" in [process.name() for process in lab.strays()]
 
 
 def test_collecting_on_after_the_app_is_no_stall(lab):
-    assert lab.nsysdoc("profile", "-x", "false", "-d", "6", "true").code == 0
+    assert lab.nsysdoc(*PROFILE, "-x", "false", "-d", "6", "true").code == 0
     assert reports(lab) == ["report1.nsys-rep"]
 
 
@@ -107,7 +107,7 @@ def test_ctrl_c_while_the_report_is_written(lab, presses):
 
 def test_sigterm_saves_the_report_of_an_app_that_ignores_it(lab):
     lab.app("import signal; signal.signal(signal.SIGTERM, signal.SIG_IGN)\n" + WAITS)
-    process = lab.start([*NSYSDOC, "profile", "python", "main.py"])
+    process = lab.start([*NSYSDOC, *PROFILE, "python", "main.py"])
     wait_until((lab.root / "started").exists)
     process.terminate()
     wait_until(lambda: reports(lab))
@@ -121,7 +121,7 @@ def test_a_scheduler_signals_every_process(lab):
     lab.app(WAITS)
     for name in ("all", "wrapper"):
         (lab.root / "started").unlink(missing_ok=True)
-        process = lab.start([*NSYSDOC, "profile", "-o", name, "python", "main.py"])
+        process = lab.start([*NSYSDOC, *PROFILE, "-o", name, "python", "main.py"])
         wait_until((lab.root / "started").exists)
         for victim in lab.strays() if name == "all" else [process]:
             victim.terminate()
@@ -130,7 +130,7 @@ def test_a_scheduler_signals_every_process(lab):
 
 
 def test_a_proven_stall_ends_in_a_saved_report_and_124(lab):
-    ran = lab.nsysdoc("profile", lab.build("leaves_main.c", "app"))
+    ran = lab.nsysdoc(*PROFILE, lab.build("leaves_main.c", "app"))
     assert (ran.code, reports(lab), lab.strays()) == (124, ["report1.nsys-rep"], [])
     assert "pthread_exit" in ran.err
     assert "nsysdoc diagnose -- nsys profile" in ran.err
@@ -139,33 +139,33 @@ def test_a_proven_stall_ends_in_a_saved_report_and_124(lab):
 
 def test_the_on_exit_hang(lab):
     lab.nvml("BLOCK")
-    ran = lab.nsysdoc("profile", "python", "main.py")
+    ran = lab.nsysdoc(*PROFILE, "python", "main.py")
     assert (ran.code, ran.out, lab.strays()) == (124, "", [])
     assert "blocks SIGCHLD" in ran.err
 
 
 def test_suspicion_warns_and_waits(lab):
-    ran = lab.nsysdoc("profile", "sh", "-c", "sleep 8 &")
+    ran = lab.nsysdoc(*PROFILE, "sh", "-c", "sleep 8 &")
     assert (ran.code, reports(lab)) == (0, ["report1.nsys-rep"])
     assert "left behind: sleep" in ran.err
 
 
 def test_timeout_ends_an_idle_run_but_not_one_that_prints(lab):
-    assert lab.nsysdoc("profile", "--timeout", "2", "-o", "idle", "sleep", "600").code == 124
+    assert lab.nsysdoc(*PROFILE, "--timeout", "2", "-o", "idle", "sleep", "600").code == 124
     lab.app("import time\nfor _ in range(20): print('.', flush=True); time.sleep(0.25)")
-    assert lab.nsysdoc("profile", "--timeout=2", "-o", "prints", "python", "main.py").code == 0
+    assert lab.nsysdoc(*PROFILE, "--timeout=2", "-o", "prints", "python", "main.py").code == 0
     assert sorted(reports(lab)) == ["idle.nsys-rep", "prints.nsys-rep"]
 
 
 def test_exit_0_without_a_report_is_125(lab):
-    ran = lab.nsysdoc("profile", "--delay", "30", "python", "main.py")
+    ran = lab.nsysdoc(*PROFILE, "--delay", "30", "python", "main.py")
     assert ran.code == 125
     assert "ended before --delay=30" in ran.err
 
 
 def test_a_report_that_went_elsewhere_is_found(lab):
     (lab.cwd / "old.nsys-rep").write_text("precious")
-    ran = lab.nsysdoc("profile", "-o", "old", "true")
+    ran = lab.nsysdoc(*PROFILE, "-o", "old", "true")
     assert ran.code == 0
     assert "exists already" in " ".join(ran.err.split())
     assert str(next(lab.tmp.glob("*.nsys-rep"))) in ran.err
@@ -175,7 +175,7 @@ def test_a_stream_is_converted_by_an_importer_that_starts(lab):
     (lab.root / "lib").mkdir()
     (lab.root / "lib/libdw.so.1").touch()
     lab.env["LD_LIBRARY_PATH"] = str(lab.root / "lib")
-    ran = lab.nsysdoc("profile", "-o", "out", "true")
+    ran = lab.nsysdoc(*PROFILE, "-o", "out", "true")
     assert (ran.code, reports(lab)) == (0, ["out.nsys-rep"])
 
 
@@ -186,29 +186,29 @@ def test_without_an_importer_it_borrows_one_or_says_how_to_convert(lab):
     copy.mkdir(parents=True)
     for entry in target.iterdir():
         shutil.copy(entry, copy) if entry.name == "nsys" else os.symlink(entry, copy / entry.name)
-    borrowed = lab.nsysdoc("profile", "--nsys", copy / "nsys", "-o", "borrowed", "true")
+    borrowed = lab.nsysdoc(*PROFILE, "--nsys", copy / "nsys", "-o", "borrowed", "true")
     assert (borrowed.code, reports(lab)) == (0, ["borrowed.nsys-rep"])
     (lab.bin / "nsys").unlink()
     if all_installs(lab.env):
         pytest.skip("this machine has another nsys to borrow from")
-    ran = lab.nsysdoc("profile", "--nsys", copy / "nsys", "-o", "out", "true")
+    ran = lab.nsysdoc(*PROFILE, "--nsys", copy / "nsys", "-o", "out", "true")
     assert ran.code == 125
     assert f"QdstrmImporter -i {lab.cwd}/out.qdstrm -o {lab.cwd}/out.nsys-rep" in ran.err
 
 
 def test_a_preset_shows_what_it_adds_and_yields_to_the_user(lab):
     ran = lab.nsysdoc(
-        "profile", "--preset", "vllm", "--cuda-graph-trace", "graph", "printenv", "VLLM_WORKER_MULTIPROC_METHOD"
+        *PROFILE, "--preset", "vllm", "--cuda-graph-trace", "graph", "printenv", "VLLM_WORKER_MULTIPROC_METHOD"
     )
     added = "VLLM_WORKER_MULTIPROC_METHOD=spawn --trace-fork-before-exec=true"
     assert ran.err.splitlines()[0] == f"nsysdoc: preset vllm adds {added}"
     assert (ran.code, ran.out.split()[0]) == (0, "spawn")
-    assert "vllm, sglang, pytorch" in lab.nsysdoc("profile", "--preset=jax", "true").err
+    assert "vllm, sglang, pytorch" in lab.nsysdoc(*PROFILE, "--preset=jax", "true").err
 
 
 def test_logs_do_not_grow_with_time_or_processes(lab):
     lab.app("import subprocess, time\ntime.sleep(1.5)\nfor _ in range(30): subprocess.run('true')\ntime.sleep(1.5)")
-    assert lab.nsysdoc("profile", "--always-bundle", "python", "main.py").code == 0
+    assert lab.nsysdoc(*PROFILE, "--always-bundle", "python", "main.py").code == 0
     logs = {name: data for name, data in members(bundles(lab)[0]).items() if name.endswith(".log")}
     assert 2 <= len(logs) <= 5
     assert not any(b"GetEventData" in data for data in logs.values())
@@ -217,7 +217,7 @@ def test_logs_do_not_grow_with_time_or_processes(lab):
 def test_sigusr1_reaches_nsys_as_it_would_without_us(lab):
     lab.app(WAITS)
     codes = []
-    for argv in (["nsys", "profile"], [*NSYSDOC, "profile"]):
+    for argv in (["nsys", *PROFILE], [*NSYSDOC, *PROFILE]):
         process = lab.start([*argv, "python", "main.py"], stdout=None, stderr=None)
         wait_until((lab.root / "started").exists)
         (lab.root / "started").unlink()

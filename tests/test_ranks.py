@@ -1,7 +1,7 @@
 """Many ranks, under real Open MPI."""
 
 import pytest
-from lab import NSYSDOC, need, wait_until
+from lab import NSYSDOC, PROFILE, need, wait_until
 
 from nsysdoc.diagnosis.compare import spans
 from nsysdoc.nsys.launchers import rank_of
@@ -20,7 +20,7 @@ def names(lab, pattern):
 
 
 def test_each_rank_writes_its_own_report(lab, mpirun):
-    ran = lab.run([*mpirun, *NSYSDOC, "profile", "-o", "r%q{OMPI_COMM_WORLD_RANK}_%p", "python", "main.py"])
+    ran = lab.run([*mpirun, *NSYSDOC, *PROFILE, "-o", "r%q{OMPI_COMM_WORLD_RANK}_%p", "python", "main.py"])
     assert (ran.code, ran.out.count("APP_RAN"), "nsysdoc" in ran.err) == (0, 3, False)
     assert [name.split("_")[0] for name in names(lab, "r*_[0-9]*.nsys-rep")] == ["r0", "r1", "r2"]
 
@@ -28,16 +28,16 @@ def test_each_rank_writes_its_own_report(lab, mpirun):
 def test_mpirun_as_the_app_is_not_taken_for_a_server(lab, mpirun):
     answer = lab.diagnose(*mpirun, "sleep", "4")
     assert (answer["verdict"], answer["trials"][0]["exit_code"]) == ("healthy", 0)
-    assert lab.nsysdoc("profile", "-o", "all", *mpirun, "true").code == 0
+    assert lab.nsysdoc(*PROFILE, "-o", "all", *mpirun, "true").code == 0
     assert names(lab, "*.nsys-rep") == ["all.nsys-rep"]
 
 
-@pytest.mark.parametrize("words", ["profile --always-bundle -o r%p", "diagnose --"])
+@pytest.mark.parametrize("words", ["profile --always-bundle -o r%p", "diagnose -- nsys profile"])
 def test_the_odd_rank_is_named_and_no_rank_runs_twice(lab, mpirun, words):
     library = lab.build("preload.c", "libfoo.so", "-DSWALLOW")
     lab.app(COUNTS)
     lab.script("rank", f'[ "$OMPI_COMM_WORLD_RANK" = 1 ] && export LD_PRELOAD={library}\n"$@" || true')
-    lab.run([*mpirun, "rank", *NSYSDOC, *words.split(), "python", "main.py"])
+    lab.run([*mpirun, "rank", *NSYSDOC, *words.split(), *PROFILE[1:], "python", "main.py"])
     assert sorted((lab.root / "ran").read_text()) == ["0", "2"]
     bundles = names(lab, "nsysdoc-*-rank?.tar.gz")
     ran = lab.nsysdoc("explain", *bundles)
@@ -53,7 +53,7 @@ def test_a_job_that_one_rank_aborts_keeps_the_other_reports(lab, mpirun):
         "import os, time\nrank = os.environ['OMPI_COMM_WORLD_RANK']\nopen('../up' + rank, 'w')\n"
         "while rank != '0' or not all(os.path.exists(f'../up{n}') for n in '12'): time.sleep(0.1)\nraise SystemExit(3)"
     )
-    assert lab.run([*mpirun, *NSYSDOC, "profile", "-o", "r%q{OMPI_COMM_WORLD_RANK}", "python", "main.py"]).code == 3
+    assert lab.run([*mpirun, *NSYSDOC, *PROFILE, "-o", "r%q{OMPI_COMM_WORLD_RANK}", "python", "main.py"]).code == 3
     wait_until(lambda: not lab.strays())
     assert names(lab, "*.nsys-rep") == ["r0.nsys-rep", "r1.nsys-rep", "r2.nsys-rep"]
 

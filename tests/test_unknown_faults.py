@@ -87,6 +87,15 @@ def test_an_app_that_sleeps_for_ever_only_when_traced(lab):
     assert "time limit" in answer["summary"]
 
 
+def test_a_server_that_never_comes_up_when_traced(lab):
+    (lab.root / "short.yaml").write_text("limits: {quiet: 6}")
+    serve = "import http.server as h; h.HTTPServer(('127.0.0.1', 0), h.BaseHTTPRequestHandler).serve_forever()"
+    lab.app(TRACED + f"import time\nwhile time.process_time() < 2: pass\nwhile osrt: time.sleep(0.1)\n{serve}")
+    command = ("nsys", "profile", "-t", "cuda,osrt", "-s", "none", "--cpuctxsw=none", "python", "main.py")
+    answer = lab.diagnose(*command, options=["--config", lab.root / "short.yaml", "--max-runs", "5"])
+    assert (answer["verdict"], by_experiment(answer)) == ("hang", ["-t osrt"])
+
+
 def test_what_nothing_cures_is_inconclusive(lab):
     lab.app(TRACED + "raise SystemExit(4 if profiled else 0)")
     answer = lab.diagnose("nsys", "profile", "-t", "cuda", "-s", "none", "--cpuctxsw=none", "python", "main.py")

@@ -43,7 +43,7 @@ def checklist(record: Record, answer: Answer) -> list[Check]:
         checks = [
             msgspec.structs.replace(c, status=Status.WARNING) if c.status is Status.FAILURE else c for c in checks
         ]
-        result = answer.trials[0]
+        result = answer.trials[-1]
         return [*checks, Check("trial run", Status.OK, f"`nsys profile` wrote a report in {result.seconds:.1f} s")]
     return [*checks, Check("trial run", Status.FAILURE if record.trials else Status.UNKNOWN, answer.summary)]
 

@@ -6,13 +6,14 @@ from functools import cached_property
 
 from nsysdoc.config import Matrix
 from nsysdoc.diagnosis import changes, rules
-from nsysdoc.diagnosis.outcome import Outcome
+from nsysdoc.diagnosis.outcome import Outcome, is_false_start
 from nsysdoc.diagnosis.scene import Scene
 from nsysdoc.model.record import Record
 from nsysdoc.model.terms import Phase, Verdict
 from nsysdoc.model.trial import Plan, Purpose, Trial
 
 MAX_CONFIRMATIONS = 8
+MAX_FALSE_STARTS = 4
 
 
 class History:
@@ -21,8 +22,13 @@ class History:
         self._scenes = {trial.number: Scene.of(record, trial) for trial in record.trials}
         self._matches: dict[int, list[rules.Match]] = {}
         self._runs: dict[tuple[object, ...], list[Trial]] = {}
+        self.false_starts: list[Trial] = []  # they say nothing of what was tried, unless they keep coming
+        streak = 0
         for trial in record.trials:
-            if not trial.cut_short:
+            streak = streak + 1 if is_false_start(trial) else 0
+            if 0 < streak < MAX_FALSE_STARTS:
+                self.false_starts.append(trial)
+            elif not trial.cut_short:
                 self._runs.setdefault(trial.plan.key, []).append(trial)
 
     def scene(self, trial: Trial) -> Scene:
@@ -42,8 +48,11 @@ class History:
     @cached_property
     def subject(self) -> Trial:
         """The run of the user's own command that the verdict is about: one that failed, if any did."""
-        first = self.record.trials[0]
-        return next((trial for trial in self.runs(first.plan) if not self.outcome(trial).good), first)
+        runs = self.runs(self.record.trials[0].plan)
+        first = runs[0] if runs else next((t for t in self.record.trials if t.cut_short), self.record.trials[0])
+        if first.rest and len(runs) > 1 and all(self.outcome(run).good for run in runs[1:]):
+            return runs[1]  # it was only slower than the control, and only once: a cold cache or a download
+        return next((trial for trial in runs if not self.outcome(trial).good), first)
 
     @property
     def app_runs(self) -> int:

@@ -1,5 +1,6 @@
 """What became of one trial."""
 
+import math
 from typing import NamedTuple
 
 from nsysdoc.config import default_matrix
@@ -10,8 +11,8 @@ from nsysdoc.model.terms import Phase, Verdict
 from nsysdoc.model.trial import Purpose, ReportState, Rest, StallKind, Trial
 from nsysdoc.nsys import flags, line
 
-# A run that was stopped in one of these states counts as stuck only if, without nsys, the whole app took
-# less than that time divided by this. Tracing slows busy code down, but does not stretch idle time.
+# A run that was stopped in one of these states counts as stuck only if, without nsys, the app never stays in it
+# for that time divided by this. Tracing slows busy code down, but does not stretch idle time.
 SLOWDOWN = {Rest.WAITING: 3.0, Rest.QUIET: 3.0, Rest.BUSY: 10.0}
 
 
@@ -45,10 +46,22 @@ def outcome(record: Record, trial: Trial) -> Outcome:
         same_end = alone.verdict in ends_badly and without in ends_badly
         if same_end or (alone.verdict is without is Verdict.HANG and not is_nsys_doing(trial)):
             return Outcome(Verdict.APP_PROBLEM, alone.phase)
-    factor = SLOWDOWN.get(trial.rest) if trial.rest else None
-    if factor and control.exit_code is not None and control.seconds * factor + 1 < trial.rested_after:
+    if _stuck_beside(trial, control):
         return Outcome(Verdict.HANG, trial.snapshot.phase if trial.snapshot else Phase.APP_RUN)
     return alone
+
+
+def _stuck_beside(trial: Trial, control: Trial) -> bool:
+    if trial.rest not in SLOWDOWN:
+        return False
+    if control.exit_code is not None and control.seconds * SLOWDOWN[trial.rest] + 1 < trial.rested_after:
+        return True
+    # A longer program shows it too, if the control was watched for a shorter rest and went on without one.
+    watched_for = dict(control.plan.limits).get("quiet", math.inf)
+    if trial.rest is Rest.BUSY or control.stall or watched_for > trial.rested_after / 2:
+        return False
+    ran_past = control.rest in (Rest.BUSY, Rest.WORKING) and control.seconds >= trial.seconds - trial.rested_after / 2
+    return control.rest in (None, Rest.SERVING) or ran_past
 
 
 def _alone(record: Record, trial: Trial) -> Outcome:
@@ -80,6 +93,12 @@ def fatal_signal(exit_code: int) -> str:
 
 def app_not_launched(trial: Trial) -> bool:
     return not trial.app_started and ("Executable '" in trial.output or "Not executable" in trial.output)
+
+
+def is_false_start(trial: Trial) -> bool:
+    """nsys's agent crashes now and then as it begins to sample on busy cores, before the app has run."""
+    lost = any("Connection to Agent lost" in text for text in (trial.output, *trial.log.errors))
+    return lost and trial.phase is Phase.APP_LAUNCH and not trial.stall
 
 
 def is_nsys_doing(trial: Trial) -> bool:

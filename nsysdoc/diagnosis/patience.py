@@ -15,11 +15,7 @@ def limits_for(history: History, plan: Plan) -> tuple[tuple[str, float], ...]:
     fault, control = history.record.trials[plan.against - 1], control_of(history.record)
     wanted: dict[str, float] = {}
     if plan.purpose is Purpose.CONTROL:
-        # Long enough to get past the point of failure, or to end soon enough to show a difference.
-        wanted["busy"] = (
-            fault.rested_after / SLOWDOWN[fault.rest] + 1 if fault.rest in SLOWDOWN else 2 * fault.seconds + 3
-        )
-        return (("busy", round(wanted["busy"], 1)),)
+        return tuple((name, round(value, 1)) for name, value in _for_control(fault).items())
     if fault.rest in SLOWDOWN and control and control.exit_code is not None:
         wanted[_LIMIT_OF[fault.rest]] = SLOWDOWN[fault.rest] * control.seconds + _FLOOR
     elif fault.stall and fault.stall.kind in (
@@ -41,6 +37,14 @@ def limits_for(history: History, plan: Plan) -> tuple[tuple[str, float], ...]:
         wanted["busy"] = max(history.matrix.limits.verify, 2 * fault.seconds)
     limits = history.matrix.limits
     return tuple((name, round(value, 1)) for name, value in wanted.items() if value < getattr(limits, name))
+
+
+def _for_control(fault: Trial) -> dict[str, float]:
+    """Long enough to get past the point of failure, and to show whether the app rests there without nsys too."""
+    if fault.rest not in SLOWDOWN:
+        return {"busy": 2 * fault.seconds + 3}
+    brief = fault.rested_after / SLOWDOWN[fault.rest]
+    return {"busy": brief + 1} if fault.rest is Rest.BUSY else {"busy": fault.seconds, "quiet": brief, "waiting": brief}
 
 
 def _longest_phase(trial: Trial, kind: str) -> float:

@@ -116,7 +116,8 @@ class _Search:
 
     def cure(self) -> None:
         for index in range(self._scope.repeat):
-            if not self._good(self._judged(Plan(Purpose.REPEAT if index else Purpose.FIRST), index)):
+            self._judged(Plan(Purpose.REPEAT if index else Purpose.FIRST), index)
+            if not self._good(self._history.subject):
                 self._solve(self._history.subject, 1)
                 break
         # The cheapest command that has worked may have done so only once, and by luck.

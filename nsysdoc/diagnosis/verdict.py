@@ -68,7 +68,7 @@ class _Case:
         findings += self._after_cure()
         summary = wording.headline(history, self._subject)
         failed, total = self._rate(self._subject)
-        if 0 < failed < total:
+        if 0 < failed < total and verdict is not Verdict.HEALTHY:
             summary += f"; failed {failed} of {total}"
         # With no trials to go by, only a time limit that ran out leaves it open whether there is a fault at all.
         stall = self._subject.stall
@@ -220,6 +220,12 @@ class _Case:
         notes = list(last.report.findings) if last.report and last.report.complete else []
         if self._best:
             notes += [self._finding(match, Confidence.CONFIRMED, (), []) for match in self._history.matches(last)]
+        if self._history.outcome(self._subject).good:
+            for trial in self._history.false_starts[:1]:
+                count = f"{len(self._history.false_starts)} of {len(self._record.trials)} trials began so"
+                notes += [
+                    self._finding(match, Confidence.LIKELY, (), [count]) for match in self._history.matches(trial)
+                ]
         return notes
 
     def _ruled_out(self) -> Iterator[str]:

@@ -21,6 +21,9 @@ class Inherited(NamedTuple):
 @cache
 def inherited() -> Inherited:
     """The first call must come before any signal handler is set."""
+    for descriptor in range(3):
+        if not os.path.lexists(f"/proc/self/fd/{descriptor}"):  # or the next file that is opened would take its place
+            os.set_inheritable(os.open(os.devnull, os.O_RDWR), True)
     # os.environ will not do: Python adds LC_CTYPE to it.
     environment = _saved_environment() or proc.environment(os.getpid()) or dict(os.environ)
     # Python ignores these two whatever it was given.

@@ -16,6 +16,7 @@ from nsysdoc.model.trial import LogFacts
 from nsysdoc.nsys import layout
 
 _OWN_FILE = re.compile(r"/.*/(nsys-report-\w+\.(qdstrm|nsys-rep)|injection_config_\w+|\w{4}(-\w{4}){3})$")
+_LOGGED_FILE = re.compile(r"(?:set environment: \w+=(?=.*injection_config_)|Temporary Qdstrm file: )(/.*)")
 _SESSION_FOLDER = re.compile(r"/.*/quadd_session_\d+")
 
 
@@ -24,23 +25,25 @@ class Leftovers:
 
     def __init__(self, environment: Mapping[str, str]) -> None:
         self._state = glob.escape(os.path.join(layout.tmpdir_of(environment), layout.STATE_FOLDER))
-        self._inherited = set(environment.values())
+        self._inherited = {*environment.values(), *proc.open_files(os.getpid()).values()}
         self._paths: set[str] = set()
         self._seen: set[int] = set()
 
     def learn(self, sample: Sample, *, again: bool = False) -> None:
-        for process in sample.having(Role.AGENT, Role.LAUNCHER, Role.TEE):
+        for process in sample.having(Role.CLI, Role.AGENT_LAUNCHER, Role.AGENT, Role.LAUNCHER, Role.TEE):
             if again or process.pid not in self._seen:
                 self._seen.add(process.pid)
-                self._take(*process.argv, *proc.open_files(process.pid).values())
+                files, sockets = proc.open_files(process.pid).values(), proc.unix_sockets(process.pid) if again else {}
+                self._take(*(sockets.get(name, name) for name in files))
+                self._take(*(process.argv if process.role is Role.LAUNCHER else ()))
 
     def remove(self, log: LogFacts, logs: Path, *, keep_reports: bool = False) -> None:
         """Call it once the run's processes are gone."""
         self._take(*log.streams, *log.reports)
-        for launcher_log in logs.glob("*.log"):
-            with contextlib.suppress(OSError), launcher_log.open(errors="replace") as file:
-                if "|quadd_process_launcher_executable|" in file.readline(200):
-                    self._take(*re.findall(r"set environment: \w+=(.*injection_config_\w+)", file.read(1 << 22)))
+        for path in logs.glob("*.log"):
+            with contextlib.suppress(OSError), path.open(errors="replace") as file:
+                if "Injection" not in file.readline(200):  # the app's own logs are many, and name nothing
+                    self._take(*_LOGGED_FILE.findall(file.read(1 << 21)))
         namespace = re.sub(r"\D", "", proc.link("/proc/self/ns/pid"))
         patterns = [f"{self._state}/quadd_session_{log.session}"] if log.session else []
         for pid in {*self._seen, log.app_pid} - {None}:

@@ -123,6 +123,12 @@ def tcp_sockets(pid: int) -> dict[str, Socket]:
     return found
 
 
+def unix_sockets(pid: int) -> dict[str, str]:
+    """The paths of those that have one, by what /proc/PID/fd calls them."""
+    rows = (line.split(maxsplit=7) for line in read(f"/proc/{pid}/net/unix").split("\n")[1:])
+    return {f"socket:[{row[6]}]": row[7] for row in rows if len(row) == 8}
+
+
 def _address(text: str) -> str:
     host, _, port = text.partition(":")
     packed = b"".join(int(host[i : i + 8], 16).to_bytes(4, sys.byteorder) for i in range(0, len(host), 8))

@@ -27,11 +27,11 @@ def trial_folder(scratch: Path, number: int) -> Path:
     return scratch / "trials" / f"{number:02}"
 
 
-def prepare_log(folder: Path, *, full: bool) -> Path:
+def prepare_log(folder: Path, *, full: bool, bounded: bool = False) -> Path:
     """Make a log folder, without which nsys silently logs nothing, and return the config that names it."""
     (folder / "nvlogs").mkdir(parents=True)
     config = folder / "nvlog.config"
-    config.write_text(config_text(str(folder / "nvlogs"), full=full))
+    config.write_text(config_text(str(folder / "nvlogs"), full=full, bounded=bounded))
     return config
 
 

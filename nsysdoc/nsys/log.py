@@ -42,6 +42,7 @@ class Harmless(Strict, frozen=True):
 class _Config(Strict, frozen=True):
     full: str
     lean: str
+    trial: str
     harmless: tuple[Harmless, ...]
 
 
@@ -50,8 +51,10 @@ def _config() -> _Config:
     return load("nvlog.yaml", _Config)
 
 
-def config_text(folder: str, *, full: bool) -> str:
-    return (_config().full if full else _config().lean).replace("@FOLDER@", folder)
+def config_text(folder: str, *, full: bool, bounded: bool = False) -> str:
+    """A `bounded` log does not grow while the app runs."""
+    lean = _config().lean if bounded else _config().trial + _config().lean
+    return (_config().full if full else lean).replace("@FOLDER@", folder)
 
 
 class LogReader:

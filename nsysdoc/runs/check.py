@@ -12,6 +12,8 @@ from msgspec.structs import replace
 
 from nsysdoc.config import Matrix
 from nsysdoc.diagnosis.checklist import Check, Status, checklist
+from nsysdoc.diagnosis.history import MAX_FALSE_STARTS
+from nsysdoc.diagnosis.outcome import is_false_start
 from nsysdoc.diagnosis.verdict import diagnose
 from nsysdoc.errors import UsageError
 from nsysdoc.host import facts, gpu_main
@@ -47,7 +49,7 @@ def examine(record: Record, matrix: Matrix, scratch: Path, interrupts: Interrupt
     record = replace(record, host=host)
     bench = Bench(scratch, matrix, interrupts, Stdin(inherit=False), time.monotonic() + _BUDGET)
     with facts.SlowFacts(host.nsys.path, host.environment, all_installs=True) as slow:
-        record = replace(record, trials=(run_trial(bench, record, Plan(Purpose.FIRST, full_log=True)),))
+        record = _with_trial(record, bench)
         record = replace(record, host=slow.added_to(host, FACTS_SECONDS))
     answer = diagnose(record, matrix)
     if not gpu or interrupts.noted:
@@ -67,8 +69,8 @@ def examine(record: Record, matrix: Matrix, scratch: Path, interrupts: Interrupt
     # A record is of one command, so the GPU's trial takes the place of the first.
     shutil.rmtree(scratch / "trials")
     record = replace(record, command=replace(record.command, app=_GPU_PROGRAM), trials=())
-    record = replace(record, trials=(run_trial(bench, record, Plan(Purpose.FIRST, full_log=True)),))
-    answer, report = diagnose(record, matrix), record.trials[0].report
+    record = _with_trial(record, bench)
+    answer, report = diagnose(record, matrix), record.trials[-1].report
     if answer.verdict is Verdict.HEALTHY and report and report.kernels:
         return Examination(
             record, answer, [*checks, Check("kernels", Status.OK, f"nsys captured {report.kernels:,}")], capacity
@@ -76,6 +78,14 @@ def examine(record: Record, matrix: Matrix, scratch: Path, interrupts: Interrupt
     if answer.verdict is Verdict.HEALTHY:
         answer = replace(answer, verdict=Verdict.INCONCLUSIVE, summary="no kernel could be found in nsys's report")
     return Examination(record, answer, [*checks, Check("kernels", Status.FAILURE, answer.summary)], capacity)
+
+
+def _with_trial(record: Record, bench: Bench) -> Record:
+    for _ in range(MAX_FALSE_STARTS):
+        record = replace(record, trials=(*record.trials, run_trial(bench, record, Plan(Purpose.FIRST, full_log=True))))
+        if not is_false_start(record.trials[-1]):
+            break
+    return record
 
 
 def _measure_queue(record: Record, interrupts: Interrupts) -> tuple[Check, int | None]:

@@ -76,7 +76,7 @@ class _Watchdog:
         folder = scratch and trial_folder(scratch, 1)
         if folder and "NVLOG_CONFIG_FILE" not in self._env:
             with contextlib.suppress(OSError):
-                self._config = prepare_log(folder, full=False)
+                self._config = prepare_log(folder, full=False, bounded=True)
                 self._env["NVLOG_CONFIG_FILE"] = str(self._config)
         self._logs = folder / "nvlogs" if folder and self._config else None
         self._trial = Trial(1, Plan(Purpose.FIRST), line.build(self._command, (), self._env, "").text(), 0.0)

@@ -35,6 +35,7 @@ if TYPE_CHECKING:
     from nsysdoc.host.terminal import Terminal
 
 INTERVAL = 0.04
+_CUDA_INTERVAL = 0.1  # making a context alone takes longer
 OUTPUT_TAIL = 4000
 OUTPUTS = ("stdout.txt", "stderr.txt")
 _STOP_SECONDS = 3.0  # kept back from the budget, to stop a session and check its report
@@ -137,7 +138,8 @@ class _Run:
         streams = {} if stdin is None else {0: stdin}
         with contextlib.ExitStack() as files:
             for target, name in enumerate(OUTPUTS, 1):
-                if not os.isatty(target):
+                # Under nsys the app's output is a pipe, so the control must be buffered likewise.
+                if not (os.isatty(target) and self._has_nsys):
                     streams[target] = files.enter_context((self._folder / name).open("ab")).fileno()
             if len(streams) == 3:
                 yield streams, None
@@ -192,11 +194,13 @@ class _Run:
         if self._command.value("trace-fork-before-exec") == "true":  # many forks make even a short run's report slow
             limits = replace(limits, report_brief=limits.report)
         judge = Judge(limits, lingers=flags.lingers(self._command))
+        looked_at = 0.0
         while (code := self._keeper.wait(max(INTERVAL, 8 * watch.cost), wake=bench.interrupts.fd)) is None:
             sample = watch.sample()
             bench.on_sample(sample)
-            self._leftovers.learn(sample)
-            if self._record.host.driver and sample.collecting:
+            self._leftovers.learn(sample, again=sample.phase is Phase.APP_LAUNCH)
+            if sample.collecting and sample.at > looked_at + _CUDA_INTERVAL:
+                looked_at = sample.at
                 apps = (app.pid for app in sample.living(Role.APP) if app.pid not in self._cuda_users)
                 self._cuda_users.update(filter(has_cuda_context, list(apps)))
             if bench.interrupts.noted or time.monotonic() > bench.deadline:

@@ -57,7 +57,11 @@ def missing_data(
 
 def _lost(census: Census, cuda_users: Collection[int] | None, stopped: bool) -> Iterator[Finding]:
     kernels, launches = sum(census.kernels.values()), sum(census.launches.values())
-    traced = {*census.saying("CUDA injection initialized"), *census.kernels, *census.launches}
+    traced = {
+        *census.saying("CUDA injection initialized|Number of CUDA events collected"),
+        *census.kernels,
+        *census.launches,
+    }
     # Every process without CUDA gets "No CUDA events collected" and "might have not been started correctly",
     # so those two prove nothing while any other process has data.
     unflushed = census.saying("Not all CUDA events might have been collected")

@@ -2,7 +2,7 @@
 
 import re
 
-from nsysdoc.diagnosis.outcome import control_of, fatal_signal
+from nsysdoc.diagnosis.outcome import control_of, fatal_signal, is_false_start
 from nsysdoc.diagnosis.scene import Scene, Sighting, last_lines
 from nsysdoc.diagnosis.stall import kept_alive, own_threads
 from nsysdoc.model.process import Role, Sample
@@ -44,11 +44,15 @@ def launcher_died(scene: Scene) -> Sighting | None:
     return Sighting(["nsys-launcher is gone, and nsys is still collecting"], proven=True, hopeless=True)
 
 
+def false_start(scene: Scene) -> Sighting | None:
+    return Sighting(["nsys lost its agent before the program had started"]) if is_false_start(scene.trial) else None
+
+
 def agent_lost(scene: Scene) -> Sighting | None:
     trial = scene.trial
     # nsys logs it only if a request was under way. Otherwise the CLI just ends, with the session still open.
     left_open = trial.exit_code == 0 and trial.log.collected and not trial.log.finished
-    if trial.stall or not (left_open or "Connection to Agent lost" in scene.said):
+    if trial.stall or is_false_start(trial) or not (left_open or "Connection to Agent lost" in scene.said):
         return None
     limit = scene.host.memory_limit
     memory = [f"this container may use {limit / 2**30:.1f} GiB of memory"] if limit else []
