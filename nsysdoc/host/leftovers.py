@@ -40,8 +40,8 @@ class Leftovers:
     def remove(self, log: LogFacts, logs: Path, *, keep_reports: bool = False) -> None:
         """Call it once the run's processes are gone."""
         self._take(*log.streams, *log.reports)
-        for path in logs.glob("*.log"):
-            with contextlib.suppress(OSError), path.open(errors="replace") as file:
+        for written in logs.glob("*.log"):
+            with contextlib.suppress(OSError), written.open(errors="replace") as file:
                 if "Injection" not in file.readline(200):  # the app's own logs are many, and name nothing
                     self._take(*_LOGGED_FILE.findall(file.read(1 << 21)))
         namespace = re.sub(r"\D", "", proc.link("/proc/self/ns/pid"))
