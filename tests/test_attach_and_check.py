@@ -99,8 +99,10 @@ def test_check_finishes_when_a_probe_hangs(lab, program, line, code):
 
 
 def test_check_gpu_measures_the_queue_and_wants_to_see_kernels(lab):
-    lab.build("cuda_queue.c", "driver/libcuda.so.1", "-DCAPACITY=253")
-    lab.env["LD_LIBRARY_PATH"] = str(lab.root / "driver")
+    driver = lab.build("cuda_queue.c", "driver/libcuda.so.1", "-DCAPACITY=253", "-Wl,-soname,libcuda.so.1")
+    # Only Python gets it: nsys would want far more of a driver.
+    (lab.root / "driver/sitecustomize.py").write_text(f"import ctypes; ctypes.CDLL({driver!r})")
+    lab.env["PYTHONPATH"] = str(lab.root / "driver")
     ran = lab.nsysdoc("check", "--gpu", "--json")
     # The stand-in driver runs no kernel, so none can be captured, and that must not pass.
     assert (ran.code, ran.json["launch_queue"], statuses(ran)["kernels"]) == (1, 253, "failure")

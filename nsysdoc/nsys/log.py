@@ -134,7 +134,7 @@ class LogReader:
             self._version = version_in(text)
             self._reach(Phase.PREFLIGHT)
         elif logger == "quadd_agent_api":
-            self._talks_to_agent |= text.startswith("Create local AgentAPI")
+            self._talks_to_agent |= self.phase is Phase.PREFLIGHT and text.startswith("Create local AgentAPI")
             for phase, starts in _AGENT_API.items():
                 if text.startswith(starts):
                     self._reach(phase)
