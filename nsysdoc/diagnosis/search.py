@@ -19,7 +19,7 @@ from nsysdoc.diagnosis.reduce import smallest, without_spare
 from nsysdoc.model.command import FLAG_EDITS, Change, Changes, Edit
 from nsysdoc.model.record import Record
 from nsysdoc.model.terms import Verdict
-from nsysdoc.model.trial import Plan, Purpose, Trial
+from nsysdoc.model.trial import Plan, Purpose, ReportState, Trial
 from nsysdoc.nsys import flags
 
 MAX_FAULTS = 4  # cured one after the other
@@ -277,6 +277,8 @@ class _Search:
             return
         failed = [trial for trial in self._record.trials if self._history.same_failure(trial, fault)]
         plan = next((trial.plan for trial in failed if trial.plan.stand_in), fault.plan)
+        if fault.report and fault.report.state is ReportState.STREAM_ONLY:
+            plan = replace(plan, stand_in=True)  # without its importer, nsys takes minutes over a large app's libraries
         plan = replace(plan, purpose=Purpose.REPEAT, against=fault.number, full_log=True)
         self._run(plan, len(self._history.runs(plan)))
 

@@ -101,7 +101,8 @@ class _Case:
         standing = [(match, level) for match in matches if (level := self._confidence(match, fault, cure))]
         standing.sort(key=lambda pair: (not pair[0].rule.explains, list(Confidence).index(pair[1])))
         causes = [pair for pair in standing if pair[0].rule.explains]
-        findings = list(fault.report.findings) if fault.report and not fault.report.complete else []
+        incomplete = history.outcome(fault).verdict is Verdict.INCOMPLETE_REPORT
+        findings = list(fault.report.findings) if fault.report and incomplete else []
         if cure and causes and causes[0][1] is not Confidence.CONFIRMED:  # the rule saw only a consequence
             findings += [self._unnamed(fault, cure, blamed, shown), self._finding(*causes[0], (), [])]
         elif causes:
@@ -116,7 +117,7 @@ class _Case:
             findings.append(self._unnamed(fault, cure, blamed, [*symptoms, *shown]))
         if history.outcome(fault).verdict is Verdict.HEALTHY:
             findings += [self._finding(match, level, (), []) for match, level in standing if not match.rule.explains]
-        return findings, blamed, bool(causes or cure or (fault.report and not fault.report.complete))
+        return findings, blamed, bool(causes or cure or incomplete)
 
     def _confidence(self, match: Match, fault: Trial, cure: Changes) -> Confidence | None:
         """None for a rule that the trials have refuted."""
