@@ -14,6 +14,7 @@ from nsysdoc.model.trial import Plan, Purpose, Trial
 
 MAX_CONFIRMATIONS = 8
 MAX_FALSE_STARTS = 4
+REPEATS = 6  # a fault that shows only once in so many runs cannot be cornered
 
 
 class History:
@@ -30,6 +31,16 @@ class History:
                 self.false_starts.append(trial)
             elif not trial.cut_short:
                 self._runs.setdefault(trial.plan.key, []).append(trial)
+        self.one_offs = list(filter(None, map(self._one_off, self._runs.values())))
+        for trial in self.one_offs:
+            self._runs[trial.plan.key].remove(trial)
+
+    def _one_off(self, runs: list[Trial]) -> Trial | None:
+        """A cure's only failure, if it was not the fault being cured and never came back."""
+        failed = [run for run in runs if not self.outcome(run).good]
+        if len(failed) != 1 or len(runs) < REPEATS or not failed[0].plan.changes or not failed[0].plan.against:
+            return None
+        return failed[0] if self.got_past(failed[0], self.record.trials[failed[0].plan.against - 1]) else None
 
     def scene(self, trial: Trial) -> Scene:
         return self._scenes[trial.number]

@@ -13,7 +13,7 @@ from msgspec.structs import replace
 
 from nsysdoc.config import Matrix
 from nsysdoc.diagnosis import changes, patience
-from nsysdoc.diagnosis.history import History
+from nsysdoc.diagnosis.history import REPEATS, History
 from nsysdoc.diagnosis.outcome import needs_control
 from nsysdoc.diagnosis.reduce import smallest, without_spare
 from nsysdoc.model.command import FLAG_EDITS, Change, Changes, Edit
@@ -192,7 +192,7 @@ class _Search:
     def _comes_back(self, fault: Trial) -> bool:
         """Repeat the failing command: twice if it fails steadily, else until there is a rate to go by."""
         failures = 0
-        for index in range(6):
+        for index in range(REPEATS):
             full_log = index in (1, 2) and not self._has_full_log()  # not every time: it may be what hides a race
             plan = replace(fault.plan, purpose=Purpose.REPEAT, against=fault.number, full_log=full_log)
             failures += not self._history.got_past(self._run(plan, index), fault)

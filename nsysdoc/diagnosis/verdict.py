@@ -252,6 +252,8 @@ class _Case:
                 verified, note = False, "nsys gets through, but your program then fails as it does without nsys"
             elif not verified:
                 note += "; too few runs to be sure, for a fault that comes and goes"
+            if any(trial.plan.key == self._best.key for trial in history.one_offs):
+                note += "; one other run failed in another way, which did not come back"
             return self._line(self._cure, verified, note)
         if self._cure:
             return self._line(self._cure, False, "it cures the first fault, and then meets the next")
