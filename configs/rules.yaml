@@ -152,12 +152,14 @@
   title: nsys-launcher has died, so nsys will never hear that your program ended
   advice: It dies when TMPDIR fills up or something kills it. Free some space; `nsys stop` still saves the report.
 
-- id: agent-crashes-on-start
+- id: agent-lost-at-start
   sign: running.false_start
   remedies: [[{edit: set, name: sample, value: none}, {edit: set, name: cpuctxsw, value: none}]]
-  seen_as: "`Connection to Agent lost` and exit 1 before the app starts, now and then, on busy cores."
-  title: nsys's agent crashed as collection began, as it does now and then when it samples on busy cores
-  advice: Try again, or add `-s none --cpuctxsw=none`, which avoids it.
+  seen_as: >-
+    `Connection to Agent lost`, `Local Endpoint is not available` or `End of file` before the app starts, now and then,
+    with exit 0 or 1.
+  title: nsys lost its agent as it started, as it does now and then on busy cores
+  advice: Try again. It is rarer with `-s none --cpuctxsw=none`, and on cores that are not overloaded or throttled.
 
 - id: agent-lost
   sign: running.agent_lost

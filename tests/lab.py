@@ -3,6 +3,7 @@
 import contextlib
 import json
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -18,13 +19,21 @@ FAULTS = Path(__file__).parent / "faults"
 DATA = Path(__file__).parent / "data"
 TOKEN = "hf_q7MadeUpZx81ForTheTestsLk29Vb04nR"
 NSYSDOC = [sys.executable, "-m", "nsysdoc"]
-# With sampling on, nsys's agent crashes now and then on busy cores. diagnose retries; other commands cannot.
+# With sampling on, nsys's agent crashes too often on busy cores for any command but diagnose, which repeats the trial.
 PROFILE = ["profile", "-s", "none", "--cpuctxsw=none"]
 # For apps that misbehave only under some flags: what nsys puts into their environment for each tracer.
 TRACED = """import os, threading
 osrt, nvtx = "QUADD_OS_RUNTIME_CONFIG" in os.environ, "NVTX_INJECTION64_PATH" in os.environ
 cuda, profiled = "QUADD_CUDA_CONFIG" in os.environ, "NSYS_PROFILING_SESSION_ID" in os.environ
 """
+LOST_AGENT = re.compile(
+    r"Connection to Agent lost|Local Endpoint is not|The proxy is not started|^(End of file|Connection reset by peer)$",
+    re.MULTILINE,
+)
+
+
+class FalseStart(Exception):
+    """nsys lost its agent by chance (see nsysdoc.diagnosis.false_starts). Only for this is a test run again."""
 
 
 def need(program):
@@ -49,10 +58,12 @@ def members(bundle):
 
 def without_false_starts(answer):
     """They come by chance (see PROFILE), so tests count without them."""
-    answer["findings"] = [finding for finding in answer["findings"] if finding["id"] != "agent-crashes-on-start"]
+    answer["findings"] = [finding for finding in answer["findings"] if finding["id"] != "agent-lost-at-start"]
     pairs = zip(answer["trials"], [*answer["trials"][1:], {}], strict=False)
     answer["trials"] = [
-        trial for trial, after in pairs if trial["phase"] != "app-launch" or after.get("command") != trial["command"]
+        trial
+        for trial, after in pairs
+        if trial["phase"] not in ("agent-connect", "app-launch") or after.get("command") != trial["command"]
     ]
 
 
@@ -78,6 +89,7 @@ class Lab:
         self.env = {"PATH": f"{self.bin}:/usr/bin:/bin", "HOME": str(root), "TMPDIR": str(self.tmp), "HF_TOKEN": TOKEN}
         self.prefix = []
         self.bystanders = []
+        self.stages_lost_agent = False
         self.app("print('APP_RAN')")
 
     def app(self, source):
@@ -120,7 +132,22 @@ class Lab:
     def finish(self, process, stdin=None):
         out, err = process.communicate(stdin, timeout=300)
         assert "Traceback (most" not in (err or "") or "nsysdoc/" not in err, err
+        if not self.stages_lost_agent and LOST_AGENT.search(f"{out}\n{err}"):
+            raise FalseStart(f"{out}\n{err}")
         return Ran(process.returncode, out, err)
+
+    def start_until(self, argv, condition):
+        """A run that is to go on, once it has come as far as `condition(process)` says."""
+        with (self.root / "printed").open("w") as printed:
+            process = self.start(argv, stdout=printed, stderr=printed)
+        wait_until(lambda: process.poll() is not None or condition(process))
+        if process.poll() is not None:
+            text = (self.root / "printed").read_text()
+            raise (FalseStart if LOST_AGENT.search(text) else AssertionError)(text)
+        return process
+
+    def has_started(self, _process):
+        return (self.root / "started").exists()
 
     def run(self, argv, stdin=None):
         return self.finish(self.start(argv, stdin=subprocess.DEVNULL if stdin is None else subprocess.PIPE), stdin)
@@ -149,7 +176,7 @@ class Lab:
         """Paste a fix into a shell, as a user would."""
         for _ in range(4):  # see PROFILE
             ran = self.run(["bash", "-c", f'{line} >../pasted 2>&1; s=$?; rm -rf "$nsys_dir"; exit $s'])
-            if "Connection to Agent lost" not in (self.root / "pasted").read_text():
+            if not LOST_AGENT.search((self.root / "pasted").read_text()):
                 break
         assert ran.code == 0
         assert "APP_RAN" in (self.root / "pasted").read_text()

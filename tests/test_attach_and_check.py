@@ -1,27 +1,23 @@
 """`attach` and `check`, on real nsys."""
 
-import subprocess
+import contextlib
 
 import psutil
 import pytest
-from lab import PROFILE, TOKEN, members, wait_until
+from lab import PROFILE, TOKEN, members
 
 from nsysdoc.host.reports import inspect
 
 
-def plain_nsys(lab, *words, until):
-    process = lab.start(["nsys", *PROFILE, *words], stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
-    wait_until(lambda: until(psutil.Process(process.pid)))
-    return process
-
-
 def has_zombie(cli):
-    return any(child.status() == psutil.STATUS_ZOMBIE and child.name() == "nsys" for child in cli.children())
+    children = psutil.Process(cli.pid).children()
+    with contextlib.suppress(psutil.NoSuchProcess):  # nsys's helpers come and go
+        return any(child.status() == psutil.STATUS_ZOMBIE and child.name() == "nsys" for child in children)
 
 
 def test_attach_names_the_lost_signal_and_touches_nothing(lab):
     lab.nvml("BLOCK")
-    nsys = plain_nsys(lab, "python", "main.py", until=has_zombie)
+    nsys = lab.start_until(["nsys", *PROFILE, "python", "main.py"], has_zombie)
     before = set(lab.strays())
     lab.env = {name: lab.env[name] for name in ("PATH", "HOME")}  # all must come from the run itself
     ran = lab.nsysdoc("attach", "--json", nsys.pid)
@@ -34,7 +30,7 @@ def test_attach_names_the_lost_signal_and_touches_nothing(lab):
 
 def test_attach_by_the_apps_pid_and_salvage(lab):
     lab.app("import threading; open('../started', 'w'); threading.Event().wait()")
-    nsys = plain_nsys(lab, "--session-new=mine", "python", "main.py", until=lambda _: (lab.root / "started").exists())
+    nsys = lab.start_until(["nsys", *PROFILE, "--session-new=mine", "python", "main.py"], lab.has_started)
     app = next(process for process in lab.strays() if process.name() == "python")
     answer = lab.nsysdoc("attach", "--json", "--salvage", app.pid).json
     assert (answer["verdict"], answer["phase"], answer["pid"]) == ("hang", "app-run", nsys.pid)
@@ -44,7 +40,7 @@ def test_attach_by_the_apps_pid_and_salvage(lab):
 
 def test_attach_to_a_healthy_run_then_to_its_stray_agent(lab):
     lab.app("import time; open('../started', 'w'); time.sleep(600)")
-    nsys = plain_nsys(lab, "python", "main.py", until=lambda _: (lab.root / "started").exists())
+    nsys = lab.start_until(["nsys", *PROFILE, "python", "main.py"], lab.has_started)
     ran = lab.nsysdoc("attach", nsys.pid)
     assert (ran.code, ran.out.splitlines()[0][2:]) == (0, "nsys shows no sign of a hang (app-run)")
     agent = next(process for process in lab.strays() if "--start-agent" in process.cmdline())

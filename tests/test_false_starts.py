@@ -1,6 +1,7 @@
-"""nsys's chance failures cannot be staged at will, so they are put into a real record."""
+"""nsys's chance failures: its race made certain on real nsys, and rarer sequences put into a real record."""
 
-from lab import DATA
+import pytest
+from lab import DATA, PROFILE
 from msgspec.structs import replace
 
 from nsysdoc.bundle.read import read
@@ -8,11 +9,50 @@ from nsysdoc.config import default_matrix
 from nsysdoc.diagnosis.search import Scope, next_trial
 from nsysdoc.diagnosis.verdict import diagnose
 from nsysdoc.model.terms import Phase
-from nsysdoc.model.trial import Mark, Plan, Purpose, Stall, StallKind, Trial
+from nsysdoc.model.trial import LogFacts, Mark, Plan, Purpose, Stall, StallKind, Trial
 
 RECORD = read(DATA / "bundle-format-1.tar.gz").record
 GOOD = replace(RECORD.trials[-1], plan=Plan(Purpose.FIRST))
 CRASH = Trial(1, GOOD.plan, "", 0.3, (Mark(Phase.APP_LAUNCH, 0.1),), 1, output="Connection to Agent lost.")
+
+
+def lose_agent(lab, times, wait_for=None):
+    (lab.root / "turns").mkdir()
+    for turn in range(times):
+        (lab.root / "turns" / str(turn)).touch()
+    lab.env |= {"LD_PRELOAD": lab.build("late_close.c", "liblate.so"), "TURNS": str(lab.root / "turns")}
+    lab.env |= {"WAIT_FOR": str(wait_for)} if wait_for else {}
+    lab.stages_lost_agent = True
+    lab.app("import time; open('../runs', 'a').write('.'); time.sleep(1)")
+
+
+@pytest.mark.parametrize("wait_for", [None, "nvidia/*/quadd_session_*/*pids*"], ids=["connecting", "launching"])
+def test_profile_starts_again_while_the_app_has_not_run(lab, wait_for):
+    lose_agent(lab, 2, wait_for and lab.tmp / wait_for)
+    ran = lab.nsysdoc(*PROFILE, "-o", "out", "python", "main.py")
+    assert (ran.code, (lab.root / "runs").read_text(), lab.strays()) == (0, ".", []), ran.err
+    assert ran.err.count("starting again") >= 2
+    assert sorted(path.name for path in lab.cwd.iterdir()) == ["main.py", "out.nsys-rep"]
+
+
+def test_profile_gives_up_when_it_keeps_happening(lab):
+    lose_agent(lab, 9)
+    ran = lab.nsysdoc(*PROFILE, "python", "main.py")
+    assert (ran.code != 0, ran.err.count("starting again"), lab.strays()) == (True, 3, [])
+    assert "nsys lost its agent as it started" in ran.err
+
+
+def test_profile_never_starts_the_app_twice(lab):
+    lose_agent(lab, 1, lab.root / "runs")
+    ran = lab.nsysdoc(*PROFILE, "python", "main.py")
+    assert (ran.code != 0, (lab.root / "runs").read_text(), "starting again" in ran.err) == (True, ".", False)
+
+
+@pytest.mark.parametrize("command", [["diagnose", "--json", "--", "true"], ["check", "--json"]])
+def test_a_lost_race_is_no_fault_of_the_command(lab, command):
+    lose_agent(lab, 1)
+    answer = lab.nsysdoc(*command).json
+    assert (answer["verdict"], answer["findings"][-1]["id"], lab.strays()) == ("healthy", "agent-lost-at-start", [])
 
 
 def record_of(*trials):
@@ -23,7 +63,13 @@ def test_one_is_repeated_and_then_only_noted():
     assert next_trial(record_of(CRASH), default_matrix(), Scope(9)).plan == GOOD.plan
     assert next_trial(record_of(CRASH, GOOD), default_matrix(), Scope(9)).plan is None
     answer = diagnose(record_of(CRASH, GOOD), default_matrix())
-    assert (answer.verdict, [finding.id for finding in answer.findings]) == ("healthy", ["agent-crashes-on-start"])
+    assert (answer.verdict, [finding.id for finding in answer.findings]) == ("healthy", ["agent-lost-at-start"])
+
+
+def test_one_that_may_have_let_the_app_go_counts_as_a_run():
+    late = replace(CRASH, log=LogFacts(state="ConfiguredLaunched"))
+    assert next_trial(record_of(CRASH), default_matrix(), Scope(1)).plan == GOOD.plan
+    assert next_trial(record_of(late), default_matrix(), Scope(1)).plan is None
 
 
 def test_four_in_a_row_are_the_fault():

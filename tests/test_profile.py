@@ -218,8 +218,7 @@ def test_sigusr1_reaches_nsys_as_it_would_without_us(lab):
     lab.app(WAITS)
     codes = []
     for argv in (["nsys", *PROFILE], [*NSYSDOC, *PROFILE]):
-        process = lab.start([*argv, "python", "main.py"], stdout=None, stderr=None)
-        wait_until((lab.root / "started").exists)
+        process = lab.start_until([*argv, "python", "main.py"], lab.has_started)
         (lab.root / "started").unlink()
         process.send_signal(signal.SIGUSR1)
         codes.append(process.wait(60))

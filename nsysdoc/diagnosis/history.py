@@ -6,14 +6,14 @@ from functools import cached_property
 
 from nsysdoc.config import Matrix
 from nsysdoc.diagnosis import changes, rules
-from nsysdoc.diagnosis.outcome import Outcome, is_false_start
+from nsysdoc.diagnosis.false_starts import MAX_FALSE_STARTS, app_may_have_run, is_false_start
+from nsysdoc.diagnosis.outcome import Outcome
 from nsysdoc.diagnosis.scene import Scene
 from nsysdoc.model.record import Record
 from nsysdoc.model.terms import Phase, Verdict
 from nsysdoc.model.trial import Plan, Purpose, Trial
 
 MAX_CONFIRMATIONS = 8
-MAX_FALSE_STARTS = 4
 REPEATS = 6  # a fault that shows only once in so many runs cannot be cornered
 
 
@@ -67,7 +67,7 @@ class History:
 
     @property
     def app_runs(self) -> int:
-        return sum(trial.app_started and not trial.plan.stand_in for trial in self.record.trials)
+        return sum(app_may_have_run(trial) and not trial.plan.stand_in for trial in self.record.trials)
 
     def got_past(self, trial: Trial, fault: Trial) -> bool:
         """Whether a trial is rid of a fault: it worked, or it failed later or in another way."""

@@ -95,12 +95,6 @@ def app_not_launched(trial: Trial) -> bool:
     return not trial.app_started and ("Executable '" in trial.output or "Not executable" in trial.output)
 
 
-def is_false_start(trial: Trial) -> bool:
-    """nsys's agent crashes now and then as it begins to sample on busy cores, before the app has run."""
-    lost = any("Connection to Agent lost" in text for text in (trial.output, *trial.log.errors))
-    return lost and trial.phase is Phase.APP_LAUNCH and not trial.stall
-
-
 def is_nsys_doing(trial: Trial) -> bool:
     """Whether the stall could not exist without nsys."""
     own = (StallKind.INJECTED_THREADS, StallKind.ORPHANS, StallKind.LAUNCHER_DIED)

@@ -19,7 +19,7 @@ from nsysdoc.host.watch import Watch
 from nsysdoc.model.process import Role
 from nsysdoc.model.record import Record, Source
 from nsysdoc.model.trial import Mark, Plan, Purpose, Report, ReportState, Trial
-from nsysdoc.nsys import flags, layout, line
+from nsysdoc.nsys import flags, line
 from nsysdoc.runs.prepare import read_command
 
 LOOK_SECONDS = 1.7
@@ -77,7 +77,7 @@ def salvage(run: Run, record: Record, interrupts: Interrupts) -> Report:
             "nothing has been collected yet" if snapshot.phase.before_app else "nsys refuses a stop while it writes"
         )
         return Report(ReportState.MISSING, detail=reason)
-    stop = session.begin_stop(record.host.nsys.path, layout.session_of(snapshot), record.host.environment)
+    stop = session.begin_stop(record.host.nsys.path, snapshot, record.host.environment)
     said = stop.finish(_SALVAGE_SECONDS, wake=interrupts.fd)
     if found := re.search(r"Generated:\s+(/.*\.(nsys-rep|qdstrm))", said.text):
         return reports.inspect(found[1])

@@ -12,8 +12,7 @@ from msgspec.structs import replace
 
 from nsysdoc.config import Matrix
 from nsysdoc.diagnosis.checklist import Check, Status, checklist
-from nsysdoc.diagnosis.history import MAX_FALSE_STARTS
-from nsysdoc.diagnosis.outcome import is_false_start
+from nsysdoc.diagnosis.false_starts import MAX_FALSE_STARTS, is_false_start
 from nsysdoc.diagnosis.verdict import diagnose
 from nsysdoc.errors import UsageError
 from nsysdoc.host import facts, gpu_main

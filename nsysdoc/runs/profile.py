@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import shutil
 import signal
 import time
 from collections.abc import Callable
@@ -11,6 +12,7 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from nsysdoc.config import Limits
+from nsysdoc.diagnosis.false_starts import MAX_FALSE_STARTS, app_may_have_run, is_false_start
 from nsysdoc.diagnosis.stall import Judge
 from nsysdoc.host import reports, session
 from nsysdoc.host.inherited import Interrupts
@@ -23,7 +25,7 @@ from nsysdoc.model.process import Role, Sample
 from nsysdoc.model.record import Record
 from nsysdoc.model.terms import Phase
 from nsysdoc.model.trial import Plan, Purpose, Rest, Stall, StallKind, Trial
-from nsysdoc.nsys import flags, layout, line
+from nsysdoc.nsys import flags, line
 
 ENDING = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 PASSED_ON = (signal.SIGQUIT, signal.SIGUSR1, signal.SIGUSR2)
@@ -44,8 +46,18 @@ def watch_profile(
     record: Record, scratch: Path | None, limits: Limits, timeout: float | None, interrupts: Interrupts, voice: Voice
 ) -> Trial:
     """`scratch` takes the log. Without one, the phase is read from the processes alone."""
-    with contextlib.ExitStack() as stack:
-        return _Watchdog(record, scratch, limits, timeout, interrupts, voice, stack).run()
+    starts = 0
+    while True:
+        with contextlib.ExitStack() as stack:
+            watchdog = _Watchdog(record, scratch, limits, timeout, interrupts, voice, stack)
+            trial = watchdog.run()
+        starts += 1
+        if not (scratch and watchdog.may_start_again and starts < MAX_FALSE_STARTS and not interrupts.noted):
+            return trial
+        voice.say(
+            "nsys lost its agent, as it does now and then on busy cores. Your program has not run; starting again"
+        )
+        shutil.rmtree(trial_folder(scratch, 1), ignore_errors=True)
 
 
 class _Watchdog:
@@ -94,6 +106,7 @@ class _Watchdog:
         self._suspected: set[StallKind] = set()
         self._suspicion: Stall | None = None
         self._spoke_at = self._stop_at = 0.0
+        self.may_start_again = False
 
     def run(self) -> Trial:
         watch = self._watch
@@ -107,25 +120,32 @@ class _Watchdog:
             if self._gave_up or self._is_over(sample):
                 break
         last = watch.sample()
-        # A launcher whose agent died before the app began would wait for ever, and hold the job's output open.
-        ours_to_end = code is None or "nsys-launcher" in [app.name for app in last.living(Role.APP)]
-        if ours_to_end:
-            self._end(last)
+        trial = self._seen(code)
+        lost = is_false_start(trial)
+        if lost and trial.log.milestones and not self._signalled:  # only a log can show that the app never began
+            self.may_start_again = not app_may_have_run(trial)
+        # Without its agent, a launcher that has not become the app waits for ever, and holds the job's output open.
+        apps = {app.name for app in last.living(Role.APP)}
+        if code is None or "nsys-launcher" in apps or (lost and not apps):
+            stopped = self._end_after_stop and not self._gave_up
+            session.end(self._keeper, self._command.nsys, last, self._env, self._leftovers, stopped=stopped)
+            if self._logs:
+                self._leftovers.remove(trial.log, self._logs, keep_reports=not self.may_start_again)
         else:
             self._keeper.release()  # as with plain nsys, what the app left running lives on
-        log = watch.log.facts()
-        if ours_to_end and self._logs:
-            self._leftovers.remove(log, self._logs, keep_reports=True)
-        code = None if self._trial.stall else 128 + self._signalled[0] if code is None and self._signalled else code
+        return replace(trial, report=reports.users_report(trial.log, self._record.host.output.path, self._began))
+
+    def _seen(self, code: int | None) -> Trial:
+        if code is None and self._signalled:
+            code = 128 + self._signalled[0]
         return replace(
             self._trial,
-            seconds=round(watch.elapsed, 2),
-            marks=tuple(watch.marks),
-            spans=watch.spans,
-            exit_code=code,
+            seconds=round(self._watch.elapsed, 2),
+            marks=tuple(self._watch.marks),
+            spans=self._watch.spans,
+            exit_code=None if self._trial.stall else code,
             cut_short=self._gave_up,
-            log=log,
-            report=reports.users_report(log, self._record.host.output.path, self._began),
+            log=self._watch.log.facts(),
         )
 
     def _pause(self) -> float:
@@ -230,14 +250,7 @@ class _Watchdog:
         return False
 
     def _save(self, sample: Sample, *, then_end: bool) -> None:
-        self._stop = session.begin_stop(self._command.nsys, layout.session_of(sample), self._env)
+        self._stop = session.begin_stop(self._command.nsys, sample, self._env)
         self._stack.callback(self._stop.finish, 0)
         self._end_after_stop, self._stop_at = then_end, self._watch.elapsed
         self._spoke_at = self._stop_at
-
-    def _end(self, last: Sample) -> None:
-        self._leftovers.learn(last, again=True)
-        if self._end_after_stop and not self._gave_up:
-            session.shut_down(self._keeper, self._command.nsys, layout.session_of(last), self._env)
-        with self._leftovers.state_at_rest():
-            self._keeper.close()

@@ -4,6 +4,7 @@ import contextlib
 import os
 import re
 import shutil
+import signal
 import time
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
@@ -28,7 +29,7 @@ from nsysdoc.model.process import Role, Sample
 from nsysdoc.model.record import OutputState, Record
 from nsysdoc.model.terms import Phase
 from nsysdoc.model.trial import Plan, Purpose, Report, Rest, Stall, StallKind, Trial
-from nsysdoc.nsys import flags, layout, line
+from nsysdoc.nsys import flags, line
 from nsysdoc.runs.contents import look_inside
 
 if TYPE_CHECKING:
@@ -153,16 +154,13 @@ class _Run:
         seconds = round(self._watch.elapsed, 2)
         last = self._watch.sample()
         marks = tuple(self._watch.marks)
-        self._leftovers.learn(last, again=True)
         if self._stop:
             self._stop.finish(0)
-            if not self._trial.stall and not self._trial.cut_short:
-                session.shut_down(self._keeper, self._command.nsys, layout.session_of(last), self._env)
         elif self._trial.rest and not self._has_nsys:
-            self._keeper.signal(15)
+            self._keeper.signal(signal.SIGTERM)
             self._keeper.wait(2.0, wake=self._bench.interrupts.fd)
-        with self._leftovers.state_at_rest() if last.living(Role.CLI, Role.AGENT) else contextlib.nullcontext():
-            self._keeper.close()
+        stopped = self._stop is not None and not self._trial.stall and not self._trial.cut_short
+        session.end(self._keeper, self._command.nsys, last, self._env, self._leftovers, stopped=stopped)
         log = self._watch.log.facts()
         report = self._checked(reports.find_report(self._out, log)) if self._has_nsys else None
         self._leftovers.remove(log, self._folder / "nvlogs")
@@ -219,7 +217,7 @@ class _Run:
                 self._snapshot(stuck=rest[0] in (Rest.WAITING, Rest.QUIET, Rest.BUSY))
                 if not self._has_nsys:
                     return
-                self._stop = session.begin_stop(self._command.nsys, layout.session_of(sample), self._env)
+                self._stop = session.begin_stop(self._command.nsys, sample, self._env)
                 self._stack.callback(self._stop.finish, 0)
                 self._stopped_at = watch.elapsed
         self._trial = replace(self._trial, exit_code=None if self._stop else code)

@@ -2,7 +2,8 @@
 
 import re
 
-from nsysdoc.diagnosis.outcome import control_of, fatal_signal, is_false_start
+from nsysdoc.diagnosis.false_starts import is_false_start
+from nsysdoc.diagnosis.outcome import control_of, fatal_signal
 from nsysdoc.diagnosis.scene import Scene, Sighting, last_lines
 from nsysdoc.diagnosis.stall import kept_alive, own_threads
 from nsysdoc.model.process import Role, Sample
@@ -45,7 +46,9 @@ def launcher_died(scene: Scene) -> Sighting | None:
 
 
 def false_start(scene: Scene) -> Sighting | None:
-    return Sighting(["nsys lost its agent before the program had started"]) if is_false_start(scene.trial) else None
+    if not is_false_start(scene.trial) or scene.host.loopback:
+        return None
+    return Sighting([f"nsys lost its agent in {scene.trial.phase}, and exited with {scene.trial.exit_code}"])
 
 
 def agent_lost(scene: Scene) -> Sighting | None:
