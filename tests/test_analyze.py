@@ -87,6 +87,12 @@ def test_the_launch_queue(name, finding, blocked, peak, source):
     assert queue.blocked_ms == pytest.approx(blocked, rel=0.01)
 
 
+def test_a_gpu_that_mostly_runs_one_long_kernel_is_not_starved(tmp_path):
+    brief = [(600_000 + 100 * n, 5, 600_010 + 100 * n, 5, "brief") for n in range(400)]
+    assert ids(of(torch_trace(tmp_path, brief))) == ["gpu-starved"]
+    assert ids(of(torch_trace(tmp_path, [(1, 5, 10, 500_000, "long"), *brief]))) == []
+
+
 def test_a_stall_is_placed_behind_its_kernel():
     assert of("queue-full").devices[0].launch_queue.behind[0].name == "long_kernel"
 

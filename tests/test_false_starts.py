@@ -16,19 +16,18 @@ GOOD = replace(RECORD.trials[-1], plan=Plan(Purpose.FIRST))
 CRASH = Trial(1, GOOD.plan, "", 0.3, (Mark(Phase.APP_LAUNCH, 0.1),), 1, output="Connection to Agent lost.")
 
 
-def lose_agent(lab, times, wait_for=None):
+def lose_agent(lab, times, when="AT_ONCE"):
     (lab.root / "turns").mkdir()
     for turn in range(times):
         (lab.root / "turns" / str(turn)).touch()
-    lab.env |= {"LD_PRELOAD": lab.build("late_close.c", "liblate.so"), "TURNS": str(lab.root / "turns")}
-    lab.env |= {"WAIT_FOR": str(wait_for)} if wait_for else {}
+    lab.env["LD_PRELOAD"] = lab.build("late_close.c", "liblate.so", f"-D{when}", f'-DROOT="{lab.root}"')
     lab.stages_lost_agent = True
-    lab.app("import time; open('../runs', 'a').write('.'); time.sleep(1)")
+    lab.app("import time; open('../runs', 'a').write('.'); open('../due', 'w'); time.sleep(1)")
 
 
-@pytest.mark.parametrize("wait_for", [None, "nvidia/*/quadd_session_*/*pids*"], ids=["connecting", "launching"])
-def test_profile_starts_again_while_the_app_has_not_run(lab, wait_for):
-    lose_agent(lab, 2, wait_for and lab.tmp / wait_for)
+@pytest.mark.parametrize("when", ["AT_ONCE", "AT_LAUNCH"])
+def test_profile_starts_again_while_the_app_has_not_run(lab, when):
+    lose_agent(lab, 2, when)
     ran = lab.nsysdoc(*PROFILE, "-o", "out", "python", "main.py")
     assert (ran.code, (lab.root / "runs").read_text(), lab.strays()) == (0, ".", []), ran.err
     assert ran.err.count("starting again") >= 2
@@ -43,7 +42,7 @@ def test_profile_gives_up_when_it_keeps_happening(lab):
 
 
 def test_profile_never_starts_the_app_twice(lab):
-    lose_agent(lab, 1, lab.root / "runs")
+    lose_agent(lab, 1, "IN_APP")
     ran = lab.nsysdoc(*PROFILE, "python", "main.py")
     assert (ran.code != 0, (lab.root / "runs").read_text(), "starting again" in ran.err) == (True, ".", False)
 

@@ -100,7 +100,8 @@ def _starved(queue: Queue, ops: Table, gpu: str) -> Iterator[Weighed]:
     length = int(window[1][0] - window[0][0])
     idle = length - int(busy.within(*window)[0])
     found_idle = float((busy.within(ran["start"], ran["start"] + 1) == 0).mean())
-    if 2 * idle > length and idle > _WORTH_TELLING and found_idle > 0.5:
+    # A few long kernels outside the window can outweigh all that happens in it.
+    if 2 * idle > max(length, busy.total) and idle > _WORTH_TELLING and found_idle > 0.5:
         title = f"{gpu} waits for the CPU: it was idle for {idle / length:.0%} of {ms(length):.1f} ms"
         evidence = (f"{found_idle:.0%} of launches found the GPU idle, so the queue was empty, not full",)
         advice = (

@@ -1,40 +1,47 @@
-/* A preload that makes nsys's agent lose its own race. The second close of the socket that it closes twice comes
-   only once that number is in use again, and once a file matches the pattern in WAIT_FOR, if that is set.
-   It happens as often as there are files in the folder named by TURNS. */
+/* A preload that makes nsys's agent lose its own race: the second close of the socket that it closes twice comes
+   when that number is the CLI's connection. It happens once for each file in ROOT/turns.
+   With -DAT_LAUNCH it waits for nsys-launcher to start, and with -DIN_APP for the app to make the file ROOT/due. */
 #define _GNU_SOURCE
+#include <errno.h>
 #include <glob.h>
 #include <stdio.h>
-#include <stdlib.h>
 #include <string.h>
 #include <sys/stat.h>
 #include <sys/syscall.h>
 #include <unistd.h>
 
+#define AWAIT(condition) for (int tries = 0; tries < 40000 && !(condition); tries++) usleep(500)
+
 static int wanted;
 
-__attribute__((constructor)) static void take_turn(int count, char **words) {
-  char pattern[4096];
-  glob_t turns;
-  snprintf(pattern, sizeof pattern, "%s/*", getenv("TURNS"));
-  for (int i = 1; i < count; i++)
-    if (!strcmp(words[i], "--start-agent") && !glob(pattern, 0, NULL, &turns)) wanted = !unlink(turns.gl_pathv[0]);
-}
+static int exists(const char *path) { return !access(path, F_OK); }
 
 static int is_socket(int descriptor) {
   struct stat file;
   return !fstat(descriptor, &file) && S_ISSOCK(file.st_mode);
 }
 
-static int is_due(void) {
-  glob_t found;
-  return !getenv("WAIT_FOR") || !glob(getenv("WAIT_FOR"), 0, NULL, &found);
+__attribute__((constructor)) static void begin(int count, char **words) {
+  glob_t turns;
+  for (int i = 1; i < count; i++)
+    if (!strcmp(words[i], "--start-agent") && !glob(ROOT "/turns/*", 0, NULL, &turns))
+      wanted = !rename(turns.gl_pathv[0], ROOT "/armed");
+#ifdef AT_LAUNCH
+  if (!strcmp(program_invocation_short_name, "nsys-launcher") && !rename(ROOT "/armed", ROOT "/due"))
+    AWAIT(!exists(ROOT "/due"));
+#endif
 }
 
 int close(int descriptor) {
   static __thread int closed_socket = -2;
   if (wanted && descriptor == closed_socket && getsid(0) == gettid()) {
     wanted = 0;
-    for (int tries = 0; tries < 40000 && !(is_socket(descriptor) && is_due()); tries++) usleep(500);
+    AWAIT(is_socket(descriptor));
+#if defined AT_LAUNCH || defined IN_APP
+    AWAIT(exists(ROOT "/due"));
+#endif
+    syscall(SYS_close, descriptor);
+    return unlink(ROOT "/due"), 0;
   }
   closed_socket = is_socket(descriptor) ? descriptor : -2;
   return syscall(SYS_close, descriptor);
