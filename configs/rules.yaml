@@ -260,6 +260,14 @@
   title: Your program is stuck
   advice: The bundle holds its stacks.
 
+- id: app-rests-alone
+  verdicts: [healthy]
+  sign: running.resting_app
+  explains: false
+  seen_as: The program neither computes nor prints, with nsys or without.
+  title: Your program comes to a standstill without nsys too
+  advice: If it should have been working or have ended, it hangs by itself.
+
 - id: window-not-reached
   verdicts: [healthy]
   sign: report.window_not_reached

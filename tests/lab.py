@@ -22,6 +22,7 @@ NSYSDOC = [sys.executable, "-m", "nsysdoc"]
 # With sampling on, nsys's agent crashes too often on busy cores for any command but diagnose, which repeats the trial.
 PROFILE = ["profile", "-s", "none", "--cpuctxsw=none"]
 # For apps that misbehave only under some flags: what nsys puts into their environment for each tracer.
+# In nsys 2026, opengl sets the variable of nvtx too.
 TRACED = """import os, threading
 osrt, nvtx = "QUADD_OS_RUNTIME_CONFIG" in os.environ, "NVTX_INJECTION64_PATH" in os.environ
 cuda, profiled = "QUADD_CUDA_CONFIG" in os.environ, "NSYS_PROFILING_SESSION_ID" in os.environ

@@ -59,13 +59,15 @@ def test_an_app_that_never_ends_is_stopped_and_its_report_checked(lab, source, o
 
 
 @pytest.mark.parametrize(
-    "source", ["", "if os.path.exists('../cache'): exit()\nopen('../cache', 'w')\n"], ids=["always", "once"]
+    ("source", "notes"),
+    [("", ["app-rests-alone"]), ("if os.path.exists('../cache'): exit()\nopen('../cache', 'w')\n", [])],
+    ids=["always", "once"],
 )
-def test_a_long_rest_is_healthy_if_it_is_the_apps_own(lab, source):
+def test_a_long_rest_is_healthy_if_it_is_the_apps_own(lab, source, notes):
     (lab.root / "short.yaml").write_text("limits: {quiet: 4}")
     lab.app(f"import os, time\n{source}time.sleep(600)")
     answer = lab.diagnose(options=["--config", lab.root / "short.yaml"])
-    assert (answer["verdict"], answer["findings"], answer["trials"][1]["purpose"]) == ("healthy", [], "without nsys")
+    assert (answer["verdict"], ids(answer), answer["trials"][1]["purpose"]) == ("healthy", notes, "without nsys")
 
 
 def test_duration_ends_the_app_with_143_and_that_is_healthy(lab):
@@ -100,6 +102,15 @@ def test_injected_threads_keep_the_app_alive(lab):
     answer = lab.diagnose(lab.build("leaves_main.c", "app"))
     assert (answer["verdict"], answer["phase"], ids(answer)) == ("hang", "app-exit", ["injected-threads"])
     lab.assert_cured(answer)
+
+
+def test_an_allocator_is_named_beside_osrt(lab):
+    """The real fault is a race, so the app stands in for it."""
+    lab.env["LD_PRELOAD"] = lab.build("preload.c", "libjemalloc.so.2")
+    lab.app(TRACED + "if osrt: os.abort()\nprint('APP_RAN')")
+    answer = lab.diagnose("nsys", "profile", "-t", "cuda,osrt", "python", "main.py")
+    assert (ids(answer), answer["fix"]["command"]) == (["allocator-and-osrt"], "nsys profile -t cuda python main.py")
+    assert "libjemalloc.so.2" in answer["findings"][0]["title"]
 
 
 def test_an_orphan(lab):

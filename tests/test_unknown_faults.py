@@ -48,7 +48,7 @@ def test_a_library_folder_with_a_broken_library(lab):
 
 def test_two_tracers_together(lab):
     lab.app(TRACED + "if osrt and nvtx: threading.Event().wait()\nprint('APP_RAN')")
-    answer = lab.diagnose()
+    answer = lab.diagnose("nsys", "profile", "-t", "cuda,nvtx,osrt", "python", "main.py")
     assert (answer["verdict"], by_experiment(answer)) == ("hang", ["-t nvtx", "-t osrt"])
     assert answer["fix"]["loses"] == ["OS runtime trace"]
     lab.assert_cured(answer)

@@ -56,6 +56,15 @@ class History:
     def runs(self, plan: Plan) -> list[Trial]:
         return self._runs.get(plan.key, [])
 
+    def followers(self, fault: Trial) -> list[Trial]:
+        """The finished trials that changed something in search of a fault's cause."""
+        skipped = (Purpose.CONTROL, Purpose.MATRIX)
+        return [
+            trial
+            for trial in self.record.trials
+            if trial.plan.against == fault.number and trial.plan.purpose not in skipped and not trial.cut_short
+        ]
+
     @cached_property
     def subject(self) -> Trial:
         """The run of the user's own command that the verdict is about: one that failed, if any did."""

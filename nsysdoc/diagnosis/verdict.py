@@ -4,19 +4,19 @@ from collections.abc import Iterator
 
 from nsysdoc.config import Matrix
 from nsysdoc.diagnosis import changes, wording
+from nsysdoc.diagnosis.fix import fix_of
 from nsysdoc.diagnosis.history import History
 from nsysdoc.diagnosis.outcome import control_of, needs_control
 from nsysdoc.diagnosis.rules import Match
 from nsysdoc.diagnosis.scene import last_lines
-from nsysdoc.diagnosis.search import FINAL_DOUBT
-from nsysdoc.model.answer import Answer, Fix
+from nsysdoc.model.answer import Answer
 from nsysdoc.model.command import FLAG_EDITS, Change, Changes, Edit
 from nsysdoc.model.record import Record, Source
 from nsysdoc.model.terms import Confidence, Finding, Verdict
 from nsysdoc.model.trial import Plan, Purpose, Trial
-from nsysdoc.nsys import line
 from nsysdoc.nsys.log import AWAITED
 
+_NSYS_CHATTER = ("Collecting data", "Generating '", "Generated:", "Processing events", "/")
 _GROUPS = {
     Edit.TMPDIR: "TMPDIR and nsys's files in it",
     Edit.HIDE_LIBRARY: "optional libraries such as NVML",
@@ -81,7 +81,7 @@ class _Case:
             summary,
             tuple({finding.id + finding.title: finding for finding in findings}.values()),
             tuple(dict.fromkeys(filter(None, culprits))),
-            self._fix(),
+            fix_of(history, self._best, self._cure),
             tuple(wording.row(history, trial) for trial in self._record.trials),
             () if explained else tuple(dict.fromkeys(self._ruled_out())),
             history.app_runs,
@@ -167,7 +167,7 @@ class _Case:
         on = changes.flag_changes(self._record, self._matrix)
         failing = [
             tuple(change for change in on if change not in trial.plan.changes)
-            for trial in self._followers(fault)
+            for trial in self._history.followers(fault)
             if set(trial.plan.changes) <= set(on) and not self._history.got_past(trial, fault)
         ]
         reduced = any(trial.plan.purpose is Purpose.REDUCE for trial in self._record.trials)
@@ -180,24 +180,16 @@ class _Case:
             return ()
         cured = [
             trial.plan.changes
-            for trial in self._followers(fault)
+            for trial in self._history.followers(fault)
             if trial.plan.purpose is Purpose.ACCOMPLICE
             and all(self._history.outcome(run).good for run in self._history.runs(trial.plan))
         ]
         accomplices = min(cured, key=len, default=())
         return (*self._fewest_failing(fault), *(accomplices if len(accomplices) <= 3 else ()))
 
-    def _followers(self, fault: Trial) -> list[Trial]:
-        skipped = (Purpose.CONTROL, Purpose.MATRIX)
-        return [
-            trial
-            for trial in self._record.trials
-            if trial.plan.against == fault.number and trial.plan.purpose not in skipped and not trial.cut_short
-        ]
-
     def _shown_by_trials(self, fault: Trial, cure: Changes) -> Iterator[str]:
         history, parts = self._history, []
-        for trial in self._followers(fault):
+        for trial in self._history.followers(fault):
             if trial.plan.purpose is Purpose.ALL_OFF and not history.got_past(trial, fault):
                 parts.append(f"the same with `{' '.join(self._matrix.stand_in)}` and every flag off")
         control = control_of(self._record)
@@ -235,59 +227,12 @@ class _Case:
         if control and self._history.outcome(control).good:
             yield "your program alone (it runs without nsys)"
         on = set(changes.flag_changes(self._record, self._matrix, fault.plan.changes))
-        for trial in self._followers(fault):
+        for trial in self._history.followers(fault):
             if self._history.same_failure(trial, fault):
                 made = set(trial.plan.changes)
                 yield from ["your program (it happens with a stand-in)"] if trial.plan.stand_in else []
                 yield from ["the flags (it happens with every flag off)"] if on and on <= made else []
                 yield from filter(None, map(_group_name, trial.plan.changes))
-
-    def _fix(self) -> Fix | None:
-        history = self._history
-        if self._best:
-            runs = history.runs(self._best)
-            verified = len(runs) >= history.passes_needed(self._subject, FINAL_DOUBT)
-            note = f"ran it{f' {len(runs)} times' if len(runs) > 1 else ''}: {wording.result(history, runs[-1])}"
-            if history.outcome(runs[-1]).verdict is Verdict.APP_PROBLEM:
-                verified, note = False, "nsys gets through, but your program then fails as it does without nsys"
-            elif not verified:
-                note += "; too few runs to be sure, for a fault that comes and goes"
-            if any(trial.plan.key == self._best.key for trial in history.one_offs):
-                note += "; one other run failed in another way, which did not come back"
-            return self._line(self._cure, verified, note)
-        if self._cure:
-            return self._line(self._cure, False, "it cures the first fault, and then meets the next")
-        for match in history.matches(self._subject):
-            for remedy in match.remedies:
-                stand_ins = (history.runs(Plan(Purpose.VERIFY, remedy, stand_in)) for stand_in in (False, True))
-                if all(history.got_past(run, self._subject) for runs in stand_ins for run in runs):
-                    return self._line(remedy, False, "the usual cure; it was not run on your program")
-        for trial in reversed(self._followers(self._subject)):
-            if (
-                trial.plan.stand_in
-                and trial.plan.changes
-                and len(trial.plan.changes) <= 3
-                and history.outcome(trial).good
-            ):
-                cure = trial.plan.changes
-                if trial.plan.purpose is not Purpose.ALL_OFF and not history.runs(Plan(Purpose.VERIFY, cure)):
-                    return self._line(cure, False, "it works with a stand-in; it was not run on your program")
-        return None
-
-    def _line(self, cure: Changes, verified: bool, note: str) -> Fix:
-        loses = dict.fromkeys(changes.price(change, self._matrix).loses for change in cure if _is_loss(change, cure))
-        text = line.shown(self._record, Plan(Purpose.VERIFY, cure), self._matrix)
-        return Fix(text, verified, tuple(filter(None, loses)), note)
-
-
-_NSYS_CHATTER = ("Collecting data", "Generating '", "Generated:", "Processing events", "/")
-
-
-def _is_loss(change: Change, cure: Changes) -> bool:
-    """A flag or tracer that is dropped only to be given again under its right name loses nothing."""
-    if change.edit is Edit.UNTRACE:
-        return not any(other.edit is Edit.TRACE for other in cure)
-    return not (change.edit is Edit.UNSET_FLAG and any(c.edit is Edit.SET_FLAG and c.value != "none" for c in cure))
 
 
 def _group_name(change: Change) -> str:

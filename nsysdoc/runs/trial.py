@@ -1,44 +1,37 @@
 """Carrying out one plan: start it, watch it until there is an answer, and leave nothing behind."""
 
 import contextlib
-import os
 import re
 import shutil
 import signal
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from msgspec.structs import replace
 
 from nsysdoc.config import Matrix
 from nsysdoc.diagnosis.stall import Judge
 from nsysdoc.errors import HostError
-from nsysdoc.host import folders, installs, reports, session
+from nsysdoc.host import installs, reports, session
 from nsysdoc.host.inherited import Interrupts
 from nsysdoc.host.keeper import Keeper, Probe
 from nsysdoc.host.leftovers import Leftovers
 from nsysdoc.host.stacks import stacks_of
 from nsysdoc.host.stdin import Stdin
 from nsysdoc.host.tree import Tree, has_cuda_context
-from nsysdoc.host.watch import Watch, prepare_log, trial_folder
-from nsysdoc.model.command import Edit
+from nsysdoc.host.watch import Watch, trial_folder
 from nsysdoc.model.process import Role, Sample
-from nsysdoc.model.record import OutputState, Record
+from nsysdoc.model.record import Record
 from nsysdoc.model.terms import Phase
 from nsysdoc.model.trial import Plan, Purpose, Report, Rest, Stall, StallKind, Trial
 from nsysdoc.nsys import flags, line
+from nsysdoc.runs import printed, staging
 from nsysdoc.runs.contents import look_inside
-
-if TYPE_CHECKING:
-    from nsysdoc.host.terminal import Terminal
 
 INTERVAL = 0.04
 _CUDA_INTERVAL = 0.1  # making a context alone takes longer
-OUTPUT_TAIL = 4000
-OUTPUTS = ("stdout.txt", "stderr.txt")
 _STOP_SECONDS = 3.0  # kept back from the budget, to stop a session and check its report
 
 
@@ -66,18 +59,6 @@ def run_trial(bench: Bench, record: Record, plan: Plan) -> Trial:
         raise HostError(f"cannot run a trial in {bench.scratch}: {error.strerror}", "Free some space.") from None
 
 
-def output_tail(folder: Path) -> str:
-    texts = []
-    for name in OUTPUTS:
-        with contextlib.suppress(OSError), (folder / name).open("rb") as file:
-            start = file.seek(max(file.seek(0, os.SEEK_END) - 4 * OUTPUT_TAIL, 0))
-            text = re.sub(r"\r?\[\d/\d\] \[[=\d% ]+\][^\r\n]*", "", file.read().decode(errors="replace"))
-            if start or len(text) > OUTPUT_TAIL:  # a line that is cut may hold half a secret
-                text = text[-OUTPUT_TAIL:].partition("\n")[2]
-            texts.append(text.replace("\r\n", "\n").strip())
-    return "\n".join(filter(None, texts))
-
-
 class _Run:
     def __init__(self, bench: Bench, record: Record, plan: Plan, stack: contextlib.ExitStack) -> None:
         self._bench, self._record, self._plan, self._stack = bench, record, plan, stack
@@ -87,67 +68,23 @@ class _Run:
         self._has_nsys = plan.purpose is not Purpose.CONTROL
         self._command = line.edited(record.command, plan.changes, bench.matrix, stand_in=plan.stand_in)
         self._stop: Probe | None = None
-        self._read = dict.fromkeys(OUTPUTS, 0)
-        self._is_ready = False
+        self._ready = printed.Lookout(self._folder, bench.ready) if bench.ready and not plan.stand_in else None
         self._cuda_users: set[int] = set()
         self._stopped_at = 0.0
         self._folder.mkdir(parents=True)
-        argv, self._env = self._prepared() if self._has_nsys else (list(self._command.app), record.host.environment)
+        argv, self._env = list(self._command.app), record.host.environment
+        if self._has_nsys:
+            argv, self._env = staging.nsys_call(self._command, plan, record.host, self._folder, self._out, stack)
         self._trial = Trial(self._number, plan, line.shown(record, plan, bench.matrix), 0.0)
         self._leftovers = Leftovers(self._env)
-        with self._streams() as (streams, terminal):
+        stdin = stack.enter_context(bench.stdin.for_trial())
+        with staging.streams(self._folder, stdin, has_nsys=self._has_nsys) as (streams, terminal):
             self._keeper = stack.enter_context(
                 Keeper(argv, self._env, streams, terminal=terminal, scratch=bench.scratch)
             )
         tree = Tree([], keeper=self._keeper.pid, has_nsys=self._has_nsys)
         logs = self._folder / "nvlogs" if self._has_nsys else None
-        self._watch = Watch(tree, logs, [self._folder / name for name in OUTPUTS], has_nsys=self._has_nsys)
-
-    def _prepared(self) -> tuple[list[str], dict[str, str]]:
-        """The planned command, with only logging added and the report moved."""
-        host = self._record.host
-        kept = tuple(flag for flag in self._command.flags if flag.name != "output")
-        moved = replace(self._command, flags=(flags.spell("output", self._moved_output()), *kept))
-        built = line.build(moved, self._plan.changes, host.environment, host.spare_folder)
-        own = ""
-        if built.folder_in:
-            own = str(self._stack.enter_context(folders.scratch(built.folder_in)))
-            for name in built.empty_files:
-                Path(own, name).touch()
-            for name in built.stubs:
-                Path(own, name).symlink_to("/bin/false")
-        argv, env = built.resolve(host.environment, own)
-        return argv, env | {"NVLOG_CONFIG_FILE": str(prepare_log(self._folder, full=self._plan.full_log))}
-
-    def _moved_output(self) -> str:
-        """A path of ours in the same state as the user's, so that a fault of the path still shows."""
-        self._out.mkdir(parents=True)
-        host = self._record.host
-        state = folders.output_of(self._command, host.environment).state if host.output.path else OutputState.FREE
-        if state is OutputState.EXISTS:
-            (self._out / "report.nsys-rep").touch()
-            return str(self._out / "report")
-        made = any(change.edit is Edit.MKDIR for change in self._plan.changes)
-        if state is OutputState.UNWRITABLE or (state is OutputState.NO_FOLDER and not made):
-            return str(self._out / "missing" / "report")
-        return str(self._out / "report%n")
-
-    @contextlib.contextmanager
-    def _streams(self) -> Iterator[tuple[dict[int, int], "Terminal | None"]]:
-        """Files rather than pipes, which orphans would hold open; a terminal where the user has one."""
-        stdin = self._stack.enter_context(self._bench.stdin.for_trial())
-        streams = {} if stdin is None else {0: stdin}
-        with contextlib.ExitStack() as files:
-            for target, name in enumerate(OUTPUTS, 1):
-                # Under nsys the app's output is a pipe, so the control must be buffered likewise.
-                if not (os.isatty(target) and self._has_nsys):
-                    streams[target] = files.enter_context((self._folder / name).open("ab")).fileno()
-            if len(streams) == 3:
-                yield streams, None
-            else:
-                from nsysdoc.host.terminal import Terminal
-
-                yield streams, Terminal(self._folder / OUTPUTS[os.isatty(2) and not os.isatty(1)])
+        self._watch = Watch(tree, logs, [self._folder / name for name in printed.OUTPUTS], has_nsys=self._has_nsys)
 
     def finish(self) -> Trial:
         self._follow()
@@ -167,7 +104,7 @@ class _Run:
         trial = replace(self._trial, seconds=seconds, marks=marks, spans=self._watch.spans, log=log, report=report)
         if not (self._bench.keep_reports and self._plan.purpose in (Purpose.FIRST, Purpose.VERIFY)):
             shutil.rmtree(self._out, ignore_errors=True)
-        return replace(trial, output=output_tail(self._folder))
+        return replace(trial, output=printed.tail(self._folder))
 
     def _checked(self, report: Report) -> Report:
         if self._plan.stand_in:
@@ -250,19 +187,11 @@ class _Run:
         delay = flags.seconds_of(self._command, "delay")
         if self._has_nsys and 0 < delay < bench.matrix.limits.busy and running < delay + 1:
             return None  # a stop before collection has begun gives no report
-        if bench.ready and not self._plan.stand_in and self._saw_ready(bench.ready):
+        if self._ready and self._ready.sees_it():
             return Rest.READY, running
         if bench.observe or (bench.ready and rest and rest[0] is not Rest.INPUT):
             return None
         return rest
-
-    def _saw_ready(self, pattern: re.Pattern[str]) -> bool:
-        for name, offset in self._read.items():
-            with contextlib.suppress(OSError), (self._folder / name).open("rb") as file:
-                file.seek(max(offset - 4096, 0))
-                self._is_ready |= bool(pattern.search(file.read(1 << 22).decode(errors="replace")))
-                self._read[name] = file.tell()
-        return self._is_ready
 
     def _snapshot(self, *, stuck: bool) -> None:
         snapshot = self._watch.sample(thorough=True)

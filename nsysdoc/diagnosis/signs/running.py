@@ -9,8 +9,10 @@ from nsysdoc.diagnosis.stall import kept_alive, own_threads
 from nsysdoc.model.process import Role, Sample
 from nsysdoc.model.record import Source
 from nsysdoc.model.terms import Phase, Verdict
-from nsysdoc.model.trial import StallKind, Trial
+from nsysdoc.model.trial import Rest, StallKind, Trial
 from nsysdoc.nsys import layout, line
+
+_STILL = (Rest.QUIET, Rest.WAITING)
 
 
 def injected_threads(scene: Scene) -> Sighting | None:
@@ -95,6 +97,14 @@ def stuck_app(scene: Scene) -> Sighting | None:
     if not scene.snapshot.living(Role.APP):
         return None
     return Sighting([*waiting(scene.snapshot), *_python_frame(scene.trial)])
+
+
+def resting_app(scene: Scene) -> Sighting | None:
+    """A wait for work and a deadlock look alike as long as any thread has a timer, as CUDA's own do."""
+    control = control_of(scene.record)
+    if scene.trial.rest not in _STILL or control is None or control.rest not in _STILL:
+        return None
+    return Sighting([*waiting(scene.trial.snapshot), *_python_frame(scene.trial)], proven=True)
 
 
 def waiting(snapshot: Sample | None) -> list[str]:
