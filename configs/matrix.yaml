@@ -5,15 +5,17 @@ limits:
   lost_signal: 0.4    # the agent launcher has exited and nsys has not noticed
   proof: 1.0          # any other state that cannot end by itself
   lock: 4.0           # nsys's lock is held by a process that is still running
-  helper: 2.5         # a program that nsys runs for itself does nothing
+  helper: 4.5         # a program that nsys runs for itself does nothing
   startup_idle: 8.0   # nsys does nothing, in one phase before the app starts
-  startup: 45.0       # one phase before the app starts, however busy
+  startup: 20.0       # one phase before the app starts, however busy
   serving: 1.5        # the app listens and its main thread polls
   waiting: 6.0        # no thread of the app has a timer, or it listens in the background
   quiet: 20.0         # the app neither computes nor prints
   busy: 60.0          # the app runs; then the session is stopped and the report checked
   verify: 20.0        # the same, when verifying the cure of a fault that comes before the app
+  ready: 60.0         # with --ready: the app is idle, and has not printed it
   orphans: 4.0        # nsys waits for idle processes that the app left behind
+  busy_orphans: 20.0  # the same, for processes that are not idle
   network: 3.0        # the report waits on a connection
   report_idle: 10.0   # the report makes no progress
   report: 180.0       # the report burns CPU with no sign of progress

@@ -14,7 +14,7 @@ harmless_variables:
   - (LOCAL_)?RANK|WORLD_SIZE|SLURM_(PROCID|LOCALID|NTASKS)|OMPI_COMM_WORLD_(LOCAL_)?(RANK|SIZE)|PMI_(RANK|SIZE)
 
 # A variable or option with such a name holds a secret, so even short values and fragments are masked.
-secret_names: token(?!s|iz)|secret|passw|passphrase|pass\b|pwd|credential|key|auth|cookie|private|signature|dsn
+secret_names: token(?!s|iz)|secret|passw|passphrase|pass\b|pwd|_pw\b|credential|key|auth|cookie|private|signature|dsn
 
 # Values too common to hunt for in running text. They are still masked beside their variable's name.
 common_values: >-

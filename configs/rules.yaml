@@ -8,12 +8,12 @@
 #   seen_as           the sign in words, for the manual
 #   explains: false   a symptom or a note, not a cause
 #   reported: true    known only from public reports, and never reproduced
-#   about_flags: true nsys refused the command line, so no stand-in trial can add anything
+#   about_line: true  nsys refused the flags or the program, so no stand-in trial can add anything
 
 - id: mangled-flag
   phases: [preflight, agent-start, agent-connect, app-launch]
   sign: usage.mangled_flag
-  about_flags: true
+  about_line: true
   seen_as: A dash, quote or space in a flag is not the plain character.
   title: "`{flag}` is not a flag to nsys: a dash, quote or space in it was changed, as web pages do"
   advice: Type the flag again with plain characters.
@@ -21,7 +21,7 @@
 - id: unknown-flag
   phases: [preflight]
   sign: usage.unknown_flag
-  about_flags: true
+  about_line: true
   seen_as: nsys says that an option is unrecognised or ambiguous.
   title: nsys {version} has no flag {flag}
   advice: Flags differ between versions; `nsys profile --help` lists this one's.
@@ -29,7 +29,7 @@
 - id: refused-value
   phases: [preflight]
   sign: usage.refused_value
-  about_flags: true
+  about_line: true
   seen_as: nsys calls a value illegal, or a flag stands twice.
   title: nsys {version} refuses {flag} as it was given
   advice: "`nsys profile --help` lists this version's values. Each flag needs one, and may stand only once."
@@ -124,6 +124,22 @@
   title: Another program, usually DCGM, holds the GPU's performance counters
   advice: Leave out GPU metrics, or have DCGM's profiling paused.
 
+- id: no-interpreter-line
+  says: Is the "#!" sequence missing
+  about_line: true
+  remedies: [[{edit: through-env}]]
+  seen_as: "`Unknown executable format`."
+  title: "Your script has no #! line, and unlike a shell nsys will not guess one"
+  advice: "Begin it with `#!/bin/bash`, or name its interpreter in front of it."
+
+- id: exec-fails
+  verdicts: [app-problem, failure]
+  sign: running.exec_failed
+  about_line: true
+  seen_as: Exit 0 and a report, but nothing from the app; only nsys-launcher's log tells.
+  title: "{program} cannot be started, and nsys does not say so"
+  advice: "Check its #! line: that interpreter must exist, and Windows line ends spoil its name."
+
 - id: app-fails-alone
   verdicts: [app-problem]
   sign: running.own_fault
@@ -143,7 +159,7 @@
   remedies: [[{edit: set, name: wait, value: primary}]]
   seen_as: The app has ended, and a process that it started has not.
   title: "nsys waits for processes that your program left behind: {names}"
-  advice: Add --wait=primary, or have the program end its children.
+  advice: Add --wait=primary, or have the program end its children. If they do the real work, let nsys wait.
 
 - id: launcher-died
   sign: running.launcher_died
@@ -259,6 +275,14 @@
   seen_as: Every thread of the app waits for another one, with no timer.
   title: Your program is stuck
   advice: The bundle holds its stacks.
+
+- id: never-ready
+  verdicts: [healthy, hang]
+  sign: running.never_ready
+  explains: false
+  seen_as: The program never prints what `--ready` looks for.
+  title: Your program never printed what --ready looks for
+  advice: Check the pattern. Under nsys stdout is a pipe, so Python needs -u or flush=True.
 
 - id: app-rests-alone
   verdicts: [healthy]

@@ -31,7 +31,9 @@ class Limits(Strict, frozen=True):
     quiet: Seconds
     busy: Seconds
     verify: Seconds
+    ready: Seconds
     orphans: Seconds
+    busy_orphans: Seconds
     network: Seconds
     report_idle: Seconds
     report: Seconds

@@ -93,6 +93,10 @@ def test_a_gpu_that_mostly_runs_one_long_kernel_is_not_starved(tmp_path):
     assert ids(of(torch_trace(tmp_path, [(1, 5, 10, 500_000, "long"), *brief]))) == []
 
 
+def test_a_comm_pattern_that_matches_nothing_is_named():
+    assert ids(of("queue-full", [re.compile("no_such")])) == ["launch-queue-full", "comm-pattern-unmatched"]
+
+
 def test_a_stall_is_placed_behind_its_kernel():
     assert of("queue-full").devices[0].launch_queue.behind[0].name == "long_kernel"
 

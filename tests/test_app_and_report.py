@@ -6,7 +6,7 @@ import subprocess
 from pathlib import Path
 
 import pytest
-from lab import TRACED, members
+from lab import PROFILE, TRACED, members
 
 SERVER = "import http.server as h\nh.HTTPServer(('127.0.0.1', 0), h.BaseHTTPRequestHandler).serve_forever()"
 
@@ -70,6 +70,35 @@ def test_a_long_rest_is_healthy_if_it_is_the_apps_own(lab, source, notes):
     assert (answer["verdict"], ids(answer), answer["trials"][1]["purpose"]) == ("healthy", notes, "without nsys")
 
 
+@pytest.mark.parametrize(("never", "verdict"), [("osrt", "hang"), ("True", "healthy")])
+def test_a_server_that_never_says_it_is_ready(lab, never, verdict):
+    (lab.root / "short.yaml").write_text("limits: {ready: 8}")
+    lab.app(TRACED + f"if not {never}: print('up', flush=True)\n" + SERVER)
+    command = ("nsys", "profile", "-t", "cuda,osrt", "-s", "none", "--cpuctxsw=none", "python", "main.py")
+    answer = lab.diagnose(*command, options=["--ready", "^up", "--config", lab.root / "short.yaml", "--max-runs", "6"])
+    assert answer["verdict"] == verdict
+    assert "nothing matched --ready" in str(answer["findings"])
+    assert answer["culprits"] == (["-t osrt"] if verdict == "hang" else [])
+
+
+def test_a_script_without_an_interpreter_line(lab):
+    lab.env["EMPTY"] = ""
+    lab.script("run", "")
+    (lab.bin / "run").write_text("python main.py\n")
+    answer = lab.diagnose("run")
+    assert (ids(answer), answer["culprits"]) == (["no-interpreter-line"], [])
+    lab.assert_cured(answer)
+
+
+def test_a_script_with_windows_line_ends_never_runs_though_nsys_exits_0(lab):
+    lab.script("run", "")
+    (lab.bin / "run").write_bytes(b"#!/bin/sh\r\npython main.py\r\n")
+    answer = lab.diagnose("run")
+    assert (answer["verdict"], ids(answer)) == ("app-problem", ["exec-fails"])
+    assert answer["findings"][0]["evidence"] == ["nsys-launcher logged: No such file or directory"]
+    assert "your program never ran" in lab.nsysdoc(*PROFILE, "run").err
+
+
 def test_duration_ends_the_app_with_143_and_that_is_healthy(lab):
     answer = lab.diagnose("nsys", "profile", "--duration", "1", "--cpuctx=none", "sleep", "30")
     assert (answer["verdict"], answer["trials"][0]["exit_code"]) == ("healthy", 143)
@@ -118,6 +147,15 @@ def test_an_orphan(lab):
     answer = lab.diagnose()
     assert (answer["verdict"], answer["culprits"]) == ("hang", ["tail"])
     assert answer["fix"]["command"] == "nsys profile --wait=primary python main.py"
+
+
+def test_an_orphan_that_never_rests(lab):
+    (lab.root / "short.yaml").write_text("limits: {busy_orphans: 3}")
+    answer = lab.diagnose(
+        "sh", "-c", "while echo .; do sleep 0.2; done &", options=["--config", lab.root / "short.yaml"]
+    )
+    assert (answer["verdict"], ids(answer)) == ("hang", ["orphans"])
+    assert "--wait=primary" in answer["fix"]["command"]
 
 
 def test_the_agent_is_killed(lab):

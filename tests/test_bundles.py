@@ -32,6 +32,19 @@ os.abort() if "NSYS_PROFILING_SESSION_ID" in os.environ else None
 """
 
 
+def test_secrets_that_only_a_wrapper_script_holds(lab):
+    (lab.cwd / "vault").write_text("fromVault31Qx")
+    lab.script(
+        "run",
+        "# don't share\nexport HUB_TOKEN=inScript44Wz DB_PASSWORD=$(cat vault)\n"
+        "python main.py \\\n  --api-key asArgument7Lp\necho gone inScript44Wz; exit 1",
+    )
+    lab.app("import os, sys, time; print('401 for', os.environ['DB_PASSWORD'], *sys.argv[2:]); time.sleep(1)")
+    everything = b"".join(members(lab.cwd / lab.diagnose("run")["bundle"]).values()).decode()
+    assert "401 for <masked:DB_PASSWORD>" in everything
+    assert [word for word in ("fromVault", "inScript", "asArgument") if word in everything] == []
+
+
 def test_made_up_secrets_through_real_nsys(lab):
     lab.env |= {
         "PLAIN": "k93JdmX0q2LpZr77Tt",

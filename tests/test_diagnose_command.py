@@ -52,6 +52,13 @@ def test_the_first_trial_is_faithful(lab):
     assert {name: seen[name] for name in lab.env} == {name: plain[name] for name in lab.env}
 
 
+def test_a_script_that_runs_nsys_itself_is_refused(lab):
+    lab.script("run", "nsys profile -s none --cpuctxsw=none sleep 600")
+    ran = lab.nsysdoc("diagnose", "--", "run")
+    assert (ran.code, ran.out, lab.strays()) == (2, "", [])
+    assert "`run` runs `nsys profile` itself" in ran.err
+
+
 def test_dry_run_runs_nothing(lab):
     lab.app("open('../ran', 'w')")
     ran = lab.nsysdoc("diagnose", "--dry-run", "--", "nsys", "profile", "-t", "cuda", "python", "main.py")
@@ -125,6 +132,7 @@ def test_a_bundle_that_cannot_be_written_there_goes_elsewhere(lab):
         (["--nsys", "/no/nsys", "--", "true"], "/no/nsys does not exist"),
         (["--nsys", "/bin/true", "--", "true"], "/bin/true is not nsys"),
         (["--", "nsys", "stats", "x"], "only `nsys profile`"),
+        (["--", "bash", "-c", "cd /tmp && nsys profile x"], "`bash` runs `nsys profile` itself"),
         (["--", "sudo", "nsys", "profile", "x"], "`sudo` stands between"),
         (["--", "nsys", "profile", "--stats", "./app"], "`./app` was read as the value of --stats"),
         (["--ready", "(", "--", "true"], "--ready (: not a regular expression"),

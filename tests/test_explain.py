@@ -65,6 +65,13 @@ def test_logs_of_the_on_exit_hang_in_every_wrapping(lab):
     assert explain("--json", agent).json["verdict"] == "inconclusive"
 
 
+def test_a_post_is_not_taken_for_a_log(tmp_path):
+    for name, message in (("post.md", "only one part of a bundle"), ("pasted.txt", "neither a bundle nor a log")):
+        (tmp_path / name).write_bytes(members(DATA / "bundle-format-1.tar.gz")["post.md"])
+        ran = explain(tmp_path / name)
+        assert (ran.code, message in ran.err) == (2, True)
+
+
 def test_healthy_logs_are_healthy_and_a_cut_one_proves_nothing(lab):
     logs = manual_logs(lab)
     lab.run(["nsys", *PROFILE, "echo", "0"])

@@ -171,6 +171,12 @@ def test_a_report_that_went_elsewhere_is_found(lab):
     assert str(next(lab.tmp.glob("*.nsys-rep"))) in ran.err
 
 
+def test_a_closed_pipe_kills_nsys_but_not_its_report(lab):
+    lab.script("cut-short", '"$@" | head -1')
+    ran = lab.run(["cut-short", *NSYSDOC, *PROFILE, "-o", "out", "python", "main.py"])
+    assert (reports(lab), bundles(lab), "importer" in ran.err) == (["out.nsys-rep"], [], False)
+
+
 def test_a_stream_is_converted_by_an_importer_that_starts(lab):
     (lab.root / "lib").mkdir()
     (lab.root / "lib/libdw.so.1").touch()

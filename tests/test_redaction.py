@@ -81,6 +81,9 @@ def test_overlapping_values_leave_no_part_of_either():
         f"redis://:a/{CORE}@db",
         f"postgres://al:a@{CORE}@db/x",
         f"serve --api-key {CORE}",
+        f"['serve', '--api-key', '{CORE}']",
+        f"https://example.org/x?X-Amz-Signature={CORE}&a=1",
+        f"my_pw={CORE} python",
         f"https://user:{CORE}@example.org/x",
         f"https://example.org/x?sig={CORE}&a=1",
         f'{{"password": "{CORE}"}}',
@@ -98,6 +101,10 @@ def test_secrets_in_arguments_are_masked_and_the_rest_is_kept():
     record = Record(Source.DIAGNOSE, Command("nsys", app=app))
     shown = Redactor.for_record(record, {}).record(record).command.app[2]
     assert re.sub("<.*?>", "*", shown) == "MY_TOKEN=* serve --api-key * * --port 80 --password '*'"
+
+
+def test_the_end_of_a_shell_command_is_kept():
+    assert Redactor([], {}).text("export A_KEY=ab;cd12; run") == "export A_KEY=<masked>; run"
 
 
 def test_aliases_are_stable_and_spare_what_is_not_private():

@@ -76,6 +76,13 @@ def test_loopback_down(lab):
     assert (answer["phase"], first(answer)["id"], answer["fix"]) == ("agent-connect", "loopback-unreachable", None)
 
 
+def test_a_preload_that_refuses_connections_is_not_taken_for_loopback(lab):
+    lab.env["LD_PRELOAD"] = lab.build("preload.c", "libproxy.so", "-DREFUSE")
+    answer = lab.diagnose("nsys", "profile", "-t", "cuda", "python", "main.py")
+    assert (answer["verdict"], answer["culprits"]) == ("failure", [f"LD_PRELOAD={lab.env['LD_PRELOAD']}"])
+    lab.assert_cured(answer)
+
+
 def test_missing_tmpdir(lab):
     lab.env["TMPDIR"] = str(lab.root / "gone")
     answer = lab.diagnose()

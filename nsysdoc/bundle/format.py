@@ -9,6 +9,7 @@ import msgspec
 
 VERSION = 1
 MANIFEST, RECORD, ANSWER, POST, REPORT = "manifest.json", "record.json", "answer.json", "post.md", "report.html"
+DOCUMENTS = (MANIFEST, RECORD, ANSWER, POST, REPORT)
 DEFAULT_MAX_SIZE = 4_000_000
 
 

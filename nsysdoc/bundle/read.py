@@ -47,6 +47,8 @@ class Received:
 def read(path: Path) -> Received:
     documents: dict[str, bytes] = {}
     logs: list[LogReader] = []
+    if path.name in format.DOCUMENTS and path.is_file():  # some quote a few lines of a log, which would mislead
+        raise BundleError(f"{path} is only one part of a bundle", "Name the .tar.gz, or the folder that it unpacks to.")
     try:
         for name, file in archives.members(path):
             if posixpath.basename(name) in (format.MANIFEST, format.RECORD):
@@ -109,7 +111,8 @@ def _log(file: IO[bytes]) -> LogReader | None:
         encoding = "utf-16"
     elif start[:200].count(0) > 60:
         encoding = "utf-16-le" if start[0] else "utf-16-be"
-    if not HEADER.search(start.decode(encoding, errors="replace")):
+    text = start.decode(encoding, errors="replace")
+    if not HEADER.search(text) or text.startswith("# Nsight Systems"):  # a post quotes only a few lines
         return None
     reader = LogReader()
     decoder = io.IncrementalNewlineDecoder(codecs.getincrementaldecoder(encoding)("replace"), translate=True)

@@ -12,6 +12,7 @@ from enum import Enum
 from typing import Any, NamedTuple
 
 import msgspec
+from msgspec.structs import replace
 
 from nsysdoc.bundle.secrets import FRAGMENT, MIN_LENGTH, WORD, Secret, encodings, is_harmless, policy, secrets_of
 from nsysdoc.model.record import Record
@@ -29,9 +30,9 @@ _ENVIRONMENT_BLOB = re.compile(rf'DeviceEnvironment\s+Value: "({_QUOTED})"')
 _BLOB_ENTRY = re.compile(rf"(?:^|\\000){_NAME}=(.*?)(?=\\000|$)")
 _BINARY_BLOB = re.compile(rf' Data: "({_QUOTED})"')  # a serialised message, which may hold anything
 _LABELLED = re.compile(  # matched against lower-case text
-    r"(?:token|secret|passw(?:or)?d|passphrase|credentials?|[-_]key|apikey|[?&]sig(?:nature)?|[?&]key)"
-    r"(?:\\?[\"']?\s?[=:]\s?\\?[\"']?([^\s\"'&,\\]{4,}))"
-    r"|--[\w-]{0,30}(?:token|secret|password|-key) +[\"']?([^\s\"'-][^\s\"']{3,})"
+    r"(?:token|secret|passw(?:or)?d|passphrase|credentials?|[-_]key|apikey|_pw|signature|[?&]sig|[?&]key)"
+    r"(?:\\?[\"']?\s?[=:]\s?\\?[\"']?([^\s\"'&,\\]{4,})(?<!;))"
+    r"|--[\w-]{0,30}(?:token|secret|password|-key)(?:[\"'], ?| +)[\"']?([^\s\"'-][^\s\"']{3,})"
 )
 _IPV4 = re.compile(r"\.\d{1,3}\.\d{1,3}\.\d{1,3}(?!\.?\d)")
 _COLONS = re.compile(r":[0-9a-fA-F]{0,4}:[0-9a-fA-F]{0,4}:[0-9a-fA-F:]*|::[0-9a-fA-F:]+")
@@ -94,9 +95,8 @@ class Redactor:
             name: value if is_harmless(name) or not value else MASK for name, value in record.host.environment.items()
         }
         self.masked.update(f"<masked:{name}>" for name, value in hidden.items() if value == MASK)
-        masked: Record = self._walk(
-            msgspec.structs.replace(record, host=msgspec.structs.replace(record.host, environment=hidden))
-        )
+        trials = tuple(replace(trial, overheard=()) for trial in record.trials)
+        masked: Record = self._walk(replace(record, host=replace(record.host, environment=hidden), trials=trials))
         return masked
 
     def survivors(self, text: str, *, strong_only: bool = False) -> Iterator[tuple[str, str]]:

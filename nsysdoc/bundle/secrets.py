@@ -18,6 +18,7 @@ MIN_LENGTH, MIN_SECRET_LENGTH = 6, 4
 FRAGMENT = 8
 WORD = re.compile(rf"[A-Za-z0-9_+-]{{{FRAGMENT},}}")
 _ASSIGNMENT = re.compile(r"([A-Za-z_]\w*)=(.*)", re.DOTALL)
+_SHELL_WORD = re.compile(r"(?:'[^']*'|\"[^\"]*\"|\S)+")
 _OPTION = re.compile(r"--?([A-Za-z][\w.-]*)(=.*)?", re.DOTALL)
 
 
@@ -110,11 +111,19 @@ def secrets_of(record: Record) -> set[Secret]:
             pairs += [(name, value) for name, _, value in (item.partition("=") for item in flag.value.split(","))]
     snapshots = (trial.snapshot.processes for trial in record.trials if trial.snapshot)
     for argv in {command.app, command.assignments, *(process.argv for found in snapshots for process in found)}:
-        pairs += _in_arguments(argv)
-        for word in argv:
-            if " " in word:  # a shell line, as after `sh -c`
-                pairs += _in_arguments([part.strip("'\";") for part in re.findall(r"(?:'[^']*'|\"[^\"]*\"|\S)+", word)])
+        pairs += _in_command(argv)
+    # Scripts set much that is plain and useful, and much that is only a reference to a value.
+    overheard = {argv for trial in record.trials for argv in trial.overheard}
+    heard = (Secret(*pair) for argv in overheard for pair in _in_command(argv))
+    pairs += {secret for secret in heard if secret.is_credential and not secret.value.startswith(("$", "`"))}
     return {Secret(name, value) for name, value in pairs if value and not is_harmless(name)}
+
+
+def _in_command(argv: Sequence[str]) -> Iterator[tuple[str, str]]:
+    yield from _in_arguments(argv)
+    for word in argv:
+        if " " in word:  # a shell line, as after `sh -c`
+            yield from _in_arguments([part.strip("'\";") for part in _SHELL_WORD.findall(word)])
 
 
 def _in_arguments(argv: Sequence[str]) -> Iterator[tuple[str, str]]:

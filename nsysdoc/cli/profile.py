@@ -123,7 +123,7 @@ def _conclude(
     state = trial.report.state if trial.report else ReportState.GOOD
     # Without a session, as after a usage error or a listing, nsys has said all there is to say.
     had_session = trial.app_started or bool(trial.log.milestones[1:] or trial.log.errors)
-    troubled = bool(trial.stall) or (had_session and state is not ReportState.GOOD)
+    troubled = bool(trial.stall or trial.log.exec_error) or (had_session and state is not ReportState.GOOD)
     if not (troubled or always):
         return trial.exit_code or 0
     from nsysdoc.cli.aftermath import has_news, report_trouble

@@ -63,9 +63,12 @@ def shields(record: Record, matrix: Matrix, fault: Trial) -> Changes:
         *removals(record, Edit.HIDE, "LD_PRELOAD"),
         *(Change(Edit.HIDE_LIBRARY, name) for name in present),
         *removals(record, Edit.HIDE, "LD_LIBRARY_PATH"),
-        *variable_removals(record, matrix, Edit.HIDE),
     ]
-    return tuple(changes)
+    variables = variable_removals(record, matrix, Edit.HIDE)
+    # Some values can be handed back only through `env`. If that is what cures, the variable must not be blamed.
+    if any(not line.fits_flag(host.environment[change.name]) for change in variables):
+        changes.append(Change(Edit.THROUGH_ENV))
+    return (*changes, *variables)
 
 
 def process_state(record: Record) -> Changes:
@@ -146,6 +149,7 @@ _PHRASES = {
     Edit.HIDE: "{} kept from nsys",
     Edit.DROP: "no {}",
     Edit.APP_VARIABLE: "{} set",
+    Edit.THROUGH_ENV: "the program started through env",
     Edit.HIDE_LIBRARY: "{} hidden from nsys",
     Edit.STUB_PROGRAM: "{} stubbed",
     Edit.TMPDIR: "a fresh TMPDIR",

@@ -51,17 +51,21 @@ def outcome(record: Record, trial: Trial) -> Outcome:
     return alone
 
 
+def reached_its_goal(trial: Trial) -> bool:
+    return trial.exit_code is not None or trial.rest is Rest.READY
+
+
 def _stuck_beside(trial: Trial, control: Trial) -> bool:
     if trial.rest not in SLOWDOWN:
         return False
-    if control.exit_code is not None and control.seconds * SLOWDOWN[trial.rest] + 1 < trial.rested_after:
+    if reached_its_goal(control) and control.seconds * SLOWDOWN[trial.rest] + 1 < trial.rested_after:
         return True
     # A longer program shows it too, if the control was watched for a shorter rest and went on without one.
     watched_for = dict(control.plan.limits).get("quiet", math.inf)
     if trial.rest is Rest.BUSY or control.stall or watched_for > trial.rested_after / 2:
         return False
     ran_past = control.rest in (Rest.BUSY, Rest.WORKING) and control.seconds >= trial.seconds - trial.rested_after / 2
-    return control.rest in (None, Rest.SERVING) or ran_past
+    return control.rest in (None, Rest.SERVING, Rest.READY) or ran_past
 
 
 def _alone(record: Record, trial: Trial) -> Outcome:
@@ -69,6 +73,8 @@ def _alone(record: Record, trial: Trial) -> Outcome:
         return Outcome(Verdict.HANG, trial.stall.phase)
     if trial.cut_short or (trial.snapshot and record.source is Source.ATTACH and not trial.snapshot.having(Role.CLI)):
         return Outcome(Verdict.INCONCLUSIVE, trial.phase)
+    if trial.log.exec_error:
+        return Outcome(Verdict.FAILURE, Phase.APP_LAUNCH)
     code = trial.exit_code or 0
     if code and not (trial.report and flags.ends_app(command_of(record, trial), code)):
         # nsys passes on the app's exit code, and a death by signal as 128 and its number.
@@ -92,7 +98,8 @@ def fatal_signal(exit_code: int) -> str:
 
 
 def app_not_launched(trial: Trial) -> bool:
-    return not trial.app_started and ("Executable '" in trial.output or "Not executable" in trial.output)
+    refused = not trial.app_started and ("Executable '" in trial.output or "Not executable" in trial.output)
+    return refused or bool(trial.log.exec_error)
 
 
 def is_nsys_doing(trial: Trial) -> bool:

@@ -1,7 +1,7 @@
 """Time limits that follow from measured runs. A first trial gets the configured ones; later ones can be shorter."""
 
 from nsysdoc.diagnosis.history import History
-from nsysdoc.diagnosis.outcome import SLOWDOWN, control_of
+from nsysdoc.diagnosis.outcome import SLOWDOWN, control_of, reached_its_goal
 from nsysdoc.model.terms import Phase
 from nsysdoc.model.trial import Plan, Purpose, Rest, StallKind, Trial
 
@@ -16,8 +16,12 @@ def limits_for(history: History, plan: Plan) -> tuple[tuple[str, float], ...]:
     wanted: dict[str, float] = {}
     if plan.purpose is Purpose.CONTROL:
         return tuple((name, round(value, 1)) for name, value in _for_control(fault).items())
-    if fault.rest in SLOWDOWN and control and control.exit_code is not None:
-        wanted[_LIMIT_OF[fault.rest]] = SLOWDOWN[fault.rest] * control.seconds + _FLOOR
+    if fault.rest in SLOWDOWN and control and reached_its_goal(control):
+        wanted["ready"] = wanted[_LIMIT_OF[fault.rest]] = SLOWDOWN[fault.rest] * control.seconds + _FLOOR
+    elif fault.stall and fault.stall.kind is StallKind.HELPER:
+        wanted["helper"] = _FLOOR
+    elif fault.stall and fault.stall.kind is StallKind.ORPHANS:
+        wanted["busy_orphans"] = history.matrix.limits.orphans
     elif fault.stall and fault.stall.kind in (
         StallKind.IDLE,
         StallKind.TIMEOUT,
@@ -44,7 +48,9 @@ def _for_control(fault: Trial) -> dict[str, float]:
     if fault.rest not in SLOWDOWN:
         return {"busy": 2 * fault.seconds + 3}
     brief = fault.rested_after / SLOWDOWN[fault.rest]
-    return {"busy": brief + 1} if fault.rest is Rest.BUSY else {"busy": fault.seconds, "quiet": brief, "waiting": brief}
+    if fault.rest is Rest.BUSY:
+        return {"busy": brief + 1}
+    return {"busy": fault.seconds, **dict.fromkeys(("quiet", "waiting", "ready"), brief)}
 
 
 def _longest_phase(trial: Trial, kind: str) -> float:

@@ -31,7 +31,7 @@ class Rule(Strict, frozen=True):
     remedies: tuple[tuple[Change, ...], ...] = ()
     explains: bool = True
     reported: bool = False
-    about_flags: bool = False
+    about_line: bool = False
 
 
 class Match(NamedTuple):

@@ -153,7 +153,7 @@ class _Search:
         if phase is None or self._history.outcome(fault).verdict is Verdict.INCONCLUSIVE:
             return
         flags_matter, stand_in = True, False
-        if phase.before_app and not any(match.rule.about_flags for match in matches):
+        if phase.before_app and not any(match.rule.about_line for match in matches):
             flags_matter, stand_in = self._without_app_and_flags(fault)
         for match in matches:
             for remedy in match.remedies:

@@ -123,8 +123,11 @@ class Judge:
             yield _State(StallKind.DEADLOCK, limits.proof, True)
         elif seen and Wait.STOPPED in waits and set(waits) <= {Wait.STOPPED, *_CLOSED}:
             yield _State(StallKind.STOPPED, limits.waiting)
+        orphaned = sample.phase is Phase.APP_EXIT and not any(app.state == "Z" for app in apps)
+        if orphaned:
+            yield _State(StallKind.ORPHANS, limits.busy_orphans)
         if idle and sample.output == self._previous.output:
-            if sample.phase is Phase.APP_EXIT and not any(app.state == "Z" for app in apps):
+            if orphaned:
                 yield _State(StallKind.ORPHANS, limits.orphans)
             elif any(app.threads and app.threads[0].wait in (Wait.POLL, Wait.EVENT) for app in listeners):
                 yield _State(Rest.SERVING, limits.serving)

@@ -13,7 +13,7 @@ from nsysdoc.model.answer import Answer
 from nsysdoc.model.command import FLAG_EDITS, Change, Changes, Edit
 from nsysdoc.model.record import Record, Source
 from nsysdoc.model.terms import Confidence, Finding, Verdict
-from nsysdoc.model.trial import Plan, Purpose, Trial
+from nsysdoc.model.trial import Plan, Purpose, StallKind, Trial
 from nsysdoc.nsys.log import AWAITED
 
 _NSYS_CHATTER = ("Collecting data", "Generating '", "Generated:", "Processing events", "/")
@@ -155,12 +155,13 @@ class _Case:
             evidence.append(f"the log never says `{AWAITED[phase][0]}`")
         if preloads := self._record.host.system_preloads:
             evidence.append(f"not tested: /etc/ld.so.preload puts {', '.join(preloads)} into every process")
+        title = "Nothing that was seen or tried explains it"
         advice = "Post the bundle on NVIDIA's forum: post.md in it is ready to paste."
         if self._record.source is not Source.DIAGNOSE:
+            deadlock = fault.stall and fault.stall.kind is StallKind.DEADLOCK
+            title = "Every thread waits for another one" if deadlock else "No known fault looks like this"
             advice = "`nsysdoc diagnose` on the same command can find the cause by experiment."
-        return Finding(
-            "unexplained", "Nothing that was seen or tried explains it", Confidence.POSSIBLE, tuple(evidence), advice
-        )
+        return Finding("unexplained", title, Confidence.POSSIBLE, tuple(evidence), advice)
 
     def _fewest_failing(self, fault: Trial) -> Changes:
         """What was left on in the failing trial that had the most turned off."""

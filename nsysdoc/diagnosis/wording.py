@@ -50,6 +50,8 @@ def headline(history: History, trial: Trial) -> str:
                 return subject
             limit = "" if trial.stall and trial.stall.proven else " (a time limit)"
             return f"{subject}, seen after {trial.stall.at if trial.stall else trial.rested_after:.1f} s{limit}"
+        case Verdict.FAILURE if trial.log.exec_error:
+            return "nsys writes a report, but your program never ran"
         case Verdict.CRASH | Verdict.FAILURE:
             ending = f"dies of {fatal_signal(code)}" if verdict is Verdict.CRASH else f"exits with {code}"
             return f"your program {ending} under nsys (app-run)" if phase is Phase.APP_RUN else f"nsys {ending} {when}"
@@ -79,12 +81,16 @@ def result(history: History, trial: Trial) -> str:
         return f"cut short in {trial.phase}"
     if trial.stall or verdict is Verdict.HANG:
         return f"hangs in {phase} ({trial.stall.kind if trial.stall else 'time limit'})"
+    if trial.log.exec_error:
+        return "the program could not be started"
     if verdict in (Verdict.CRASH, Verdict.FAILURE, Verdict.APP_PROBLEM):
         return f"{fatal_signal(trial.exit_code or 0) or f'exit {trial.exit_code}'} in {phase}"
     if verdict is Verdict.INCOMPLETE_REPORT:
         return "report incomplete"
-    ending = _REPORTS[trial.report.state] if trial.report else "still running" if trial.exit_code is None else "exit 0"
-    return f"{ending}, stopped as {_RESTS[trial.rest]}" if trial.rest and trial.report else ending
+    if not trial.report:
+        return "exit 0" if trial.exit_code is not None else "ready" if trial.rest is Rest.READY else "still running"
+    ending = _REPORTS[trial.report.state]
+    return f"{ending}, stopped as {_RESTS[trial.rest]}" if trial.rest else ending
 
 
 def row(history: History, trial: Trial) -> Row:

@@ -10,6 +10,7 @@ from msgspec.structs import replace
 
 from nsysdoc.host.installs import bare_environment
 from nsysdoc.host.keeper import ask
+from nsysdoc.model.terms import Phase
 from nsysdoc.model.trial import LogFacts, Report, ReportState
 from nsysdoc.nsys.layout import REPORT_END, REPORT_START
 
@@ -27,9 +28,10 @@ def find_report(folder: Path, log: LogFacts) -> Report:
 
 
 def users_report(log: LogFacts, asked: str, since: float) -> Report:
-    """Of a run whose output path was the user's own. Without a log, any new file that fits the path counts."""
+    """Of a run whose output path was the user's own. Where no log names it, any new file that fits the path counts."""
     stem = re.sub(r"%(q\{\w*\}|[hpn])", "*", glob.escape(asked.removesuffix(".nsys-rep")))
-    guessed = [] if log.milestones else [p for p in glob.glob(f"{stem}*") if os.path.getmtime(p) >= since - 1]
+    unnamed = not log.milestones or (log.phase is Phase.REPORT and not log.finished and not log.reports)
+    guessed = [p for p in glob.glob(f"{stem}*") if os.path.getmtime(p) >= since - 1] if unnamed else []
     for path in (*reversed(log.reports), *(path for path in guessed if path.endswith(".nsys-rep"))):
         report = inspect(path)
         return replace(report, state=ReportState.ELSEWHERE) if log.misplaced and report.size else report

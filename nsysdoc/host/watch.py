@@ -14,9 +14,9 @@ from nsysdoc.host.facts import loopback_problem
 from nsysdoc.host.tree import Tree, session_lock
 from nsysdoc.model.process import Role, Sample
 from nsysdoc.model.terms import Phase
-from nsysdoc.model.trial import Mark, Span
+from nsysdoc.model.trial import LogFacts, Mark, Span
 from nsysdoc.nsys import layout
-from nsysdoc.nsys.log import LogReader, config_text
+from nsysdoc.nsys.log import LogReader, config_text, exec_error
 
 MAX_SPANS = 300
 MAX_MARKS = 200
@@ -75,6 +75,16 @@ class Watch:
         self._note(self.latest)
         self.cost = time.thread_time() - began
         return self.latest
+
+    def facts(self) -> LogFacts:
+        """Of the logs, once the run is over."""
+        facts = self.log.facts()
+        if self._logs and facts.app_pid and not facts.app_failed:
+            for path in self._logs.glob("*.log"):
+                with contextlib.suppress(OSError), path.open(errors="replace") as file:
+                    if "|quadd_process_launcher_executable|" in (start := file.read(1 << 14)):
+                        return replace(facts, exec_error=exec_error(start + file.read(1 << 22)))
+        return facts
 
     def _printed(self, sample: Sample) -> int:
         """Where the output is not ours to measure, all that the app prints still passes through nsys-tee."""

@@ -30,6 +30,7 @@ class Edit(Term):
     HIDE = "hide"  # keep a variable, or one entry of it (value), from nsys but not from the app
     DROP = "drop"  # the same, for the app too
     APP_VARIABLE = "app-variable"
+    THROUGH_ENV = "through-env"  # have `env` start the app
     HIDE_LIBRARY = "hide-library"  # name: a soname
     STUB_PROGRAM = "stub-program"
     TMPDIR = "tmpdir"  # value: the folder to make it in

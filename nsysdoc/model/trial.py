@@ -104,6 +104,7 @@ class LogFacts(Frozen, frozen=True):
     errors: tuple[str, ...] = ()  # without those that healthy runs log too
     last: str = ""
     session: str = ""  # its number
+    exec_error: str = ""  # why nsys-launcher could not become the app; from the launcher's log
 
 
 class ReportState(Term):
@@ -141,6 +142,8 @@ class Trial(Frozen, frozen=True):
     report: Report | None = None
     output: str = ""  # the end of what was printed
     stacks: str = ""
+    missed_ready: bool = False  # --ready was given, and never matched
+    overheard: tuple[tuple[str, ...], ...] = ()  # words in which to look for secrets; never stored in a bundle
 
     @property
     def phase(self) -> Phase:

@@ -47,6 +47,7 @@ _WELL_KNOWN = {*SHORT.values(), *WINDOW, "command-file", "cpuctxsw", "kill", "se
 _DASHES = "\u2010\u2011\u2012\u2013\u2014\u2015\u2212"
 _CURLY = "\u2018\u2019\u201c\u201d"
 _ASSIGNMENT = re.compile(r"[A-Za-z_]\w*=")
+_IN_SHELL_LINE = re.compile(r"(?:^|[;&|(\n]|exec )\s*(?:\w+=\S* +)*(?:\S*/)?nsys +profile ")
 _HELP_LINE = re.compile(r"^\t(?:\(\w+\) )?(?:-\w, )?--([\w-]+)(?:\[([\w|]+)\])?", re.MULTILINE)
 
 
@@ -87,7 +88,16 @@ def split_pasted(words: Sequence[str]) -> tuple[tuple[str, ...], str | None, lis
                 f"`{rest[0]}` stands between nsysdoc and nsys",
                 f"Put nsysdoc where nsys is: {rest[0]} ... nsysdoc diagnose -- nsys profile ...",
             )
+        if re.fullmatch("-[a-z]*c", rest[index]) and _IN_SHELL_LINE.search(rest[index + 1]):
+            raise nested_error(rest[0])
     return assignments, None, rest
+
+
+def nested_error(program: str) -> UsageError:
+    return UsageError(
+        f"`{program}` runs `nsys profile` itself, and nsys within nsys would show nothing of that run",
+        "Put `nsysdoc diagnose --` right in front of that `nsys profile`.",
+    )
 
 
 def parse(

@@ -10,7 +10,7 @@ import os
 import re
 from collections.abc import Mapping, Sequence
 
-from nsysdoc.model.process import Role, Sample
+from nsysdoc.model.process import Process, Role, Sample
 from nsysdoc.model.terms import Phase
 
 STATE_FOLDER = "nvidia/nsight_systems"  # under TMPDIR
@@ -54,6 +54,11 @@ def role_of(name: str, argv: Sequence[str], parent: Role | None, *, is_nsys: boo
     if is_nsys and parent in (None, Role.HELPER) and "profile" in argv[1:2]:
         return Role.CLI
     return None if parent is None else Role.HELPER
+
+
+def is_profiling(process: Process) -> bool:
+    """Whether it is an `nsys profile`, whatever its role."""
+    return process.argv[1:2] == ("profile",) and "nsys" in (process.name, os.path.basename(process.argv[0]))
 
 
 def session_in(argv: Sequence[str]) -> str:

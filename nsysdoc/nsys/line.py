@@ -83,6 +83,11 @@ def entries(environment: Mapping[str, str], name: str) -> list[str]:
     return list(dict.fromkeys(filter(None, items)))
 
 
+def fits_flag(value: str) -> bool:
+    """nsys's -e can carry neither a comma nor an empty value."""
+    return bool(value) and "," not in value
+
+
 def tracers(command: Command, matrix: Matrix) -> list[str]:
     typed = command.value("trace")
     return [name for name in typed.split(",") if name not in ("", "none")] if typed else list(matrix.default_tracers)
@@ -140,7 +145,7 @@ def build(command: Command, changes: Changes, environment: Mapping[str, str], sp
     known = {name: (environment[name],) for name in typed if for_app.get(name) == (Ref(name),)}
     words = [
         *((word,) for word in (*prefix, command.nsys, "profile")),
-        *_with_app(command, for_app | known, environment),
+        *_with_app(command, for_app | known, environment, through_env=bool(named(Edit.THROUGH_ENV))),
     ]
     needs_folder = named(Edit.HIDE_LIBRARY) or named(Edit.STUB_PROGRAM)
     return Line(
@@ -185,7 +190,9 @@ def _variables(changes: Changes, environment: Mapping[str, str]) -> tuple[dict[s
     return for_nsys, for_app
 
 
-def _with_app(command: Command, for_app: dict[str, Word], environment: Mapping[str, str]) -> list[Word]:
+def _with_app(
+    command: Command, for_app: dict[str, Word], environment: Mapping[str, str], *, through_env: bool
+) -> list[Word]:
     """The flags and the app, with `for_app` merged into the one -e that nsys allows."""
     own = command.value("env-var")
     by_flag: list[str | Ref] = []
@@ -195,15 +202,15 @@ def _with_app(command: Command, for_app: dict[str, Word], environment: Mapping[s
         if withheld or f",{name}=" in f",{own}":
             continue
         value = "".join(part if isinstance(part, str) else environment.get(part.name, "") for part in word)
-        if value and "," not in value:
+        if fits_flag(value):
             by_flag += [f"{',' if by_flag or own else ''}{name}=", *word]
-        else:  # -e can carry neither a comma nor an empty value
+        else:
             by_env.append(_fused((f"{name}=", *word)))
     flags = [flag for flag in command.flags if not (by_flag and flag.name == "env-var")]
     words: list[Word] = [(word,) for flag in flags for word in flag.words]
     if by_flag:
         words += [("-e",), _fused((own, *by_flag))]
-    if by_env:
+    if by_env or through_env:
         words += [("env",), *by_env]
     elif command.app and command.app[0].startswith("-"):
         words.append(("--",))

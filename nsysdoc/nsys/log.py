@@ -20,6 +20,7 @@ _AGENT_API = {
     Phase.APP_LAUNCH: ("Connect to agent succeeded",),
 }
 _STATE = re.compile(r"State transits: \w+->(\w+)|Agent state: (\w+)")
+_EXEC_FAILED = re.compile(r"^F[\d:.]{12}\|quadd_process_launcher_executable\|[^\n]{0,120}?\[Exec\]:", re.MULTILINE)
 _FIELD = re.compile(r'\s+(\w+): "?(.*?)"?$')
 # The line that should come next in each phase, and what it means.
 AWAITED = {
@@ -198,6 +199,14 @@ class LogReader:
                 self.progress = int(value[:3])
             elif name in ("path", "filename") and value.endswith(".qdstrm"):
                 self._streams.append(_unescape(value))
+
+
+def exec_error(text: str) -> str:
+    """From nsys-launcher's log. Nothing else tells of it: nsys exits 0 and writes a report all the same."""
+    if not (found := _EXEC_FAILED.search(text)):
+        return ""
+    reason = re.search(r'errno[^\n]* = \d+, "([^"\n]+)"', text[found.end() : found.end() + 8192])
+    return reason[1] if reason else "no reason is given"
 
 
 def _unescape(text: str) -> str:

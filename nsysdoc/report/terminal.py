@@ -51,7 +51,8 @@ class Screen:
         healthy = answer.verdict is Verdict.HEALTHY
         self.headline(answer.summary, good=None if answer.verdict is Verdict.INCONCLUSIVE else healthy)
         for index, finding in enumerate(answer.findings[:MAX_FINDINGS]):
-            kind = "Also" if index else "Seen" if answer.verdict is Verdict.INCONCLUSIVE else "Cause"
+            no_cause = answer.verdict is Verdict.INCONCLUSIVE or finding.id == "unexplained"
+            kind = "Also" if index else "Seen" if no_cause else "Cause"
             self.finding(finding, "Note" if healthy or not finding.advice else f"{kind} ({finding.confidence})")
         self.field("Also", (finding.title for finding in answer.findings[MAX_FINDINGS:]))
         self.field("Ruled out", ["; ".join(answer.ruled_out)])

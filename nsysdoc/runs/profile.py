@@ -24,7 +24,7 @@ from nsysdoc.host.watch import Watch, prepare_log, trial_folder
 from nsysdoc.model.process import Role, Sample
 from nsysdoc.model.record import Record
 from nsysdoc.model.terms import Phase
-from nsysdoc.model.trial import Plan, Purpose, Rest, Stall, StallKind, Trial
+from nsysdoc.model.trial import Plan, Purpose, Report, ReportState, Rest, Stall, StallKind, Trial
 from nsysdoc.nsys import flags, line
 
 ENDING = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
@@ -33,6 +33,7 @@ CPU_SHARE = 1 / 200  # of one core, for sampling
 GRACE = 3.0  # seconds that the app gets to obey a signal, before the report is saved without it
 # Ending a job is graver than ending a trial, so each proof must hold for longer.
 _PROOF, _LOST_SIGNAL = 3.0, 1.0
+_NEVER = 1e9
 _IDLE_LIMITS = ("lock", "helper", "startup_idle", "quiet", "waiting", "orphans", "network", "report_idle")
 
 
@@ -73,16 +74,15 @@ class _Watchdog:
     ) -> None:
         self._record, self._interrupts, self._voice, self._stack = record, interrupts, voice, stack
         self._command, self._env = record.command, dict(record.host.environment)
-        self._limits = replace(
-            limits, proof=max(limits.proof, _PROOF), lost_signal=max(limits.lost_signal, _LOST_SIGNAL)
-        )
+        proof, lost_signal = max(limits.proof, _PROOF), max(limits.lost_signal, _LOST_SIGNAL)
+        self._limits = replace(limits, proof=proof, lost_signal=lost_signal, busy_orphans=_NEVER)
         lingers = flags.lingers(self._command)
         self._judge = Judge(self._limits, lingers=lingers)
         self._deadline: Judge | None = None
         if timeout:
             idle = dict.fromkeys(_IDLE_LIMITS, timeout) | {"serving": min(limits.serving, timeout)}
             self._deadline = Judge(
-                replace(self._limits, **idle, startup=timeout, report=1e9, report_brief=1e9), lingers=lingers
+                replace(self._limits, **idle, startup=timeout, report=_NEVER, report_brief=_NEVER), lingers=lingers
             )
         self._config = None
         folder = scratch and trial_folder(scratch, 1)
@@ -119,7 +119,7 @@ class _Watchdog:
                 self._on_signal(number, sample)
             if self._gave_up or self._is_over(sample):
                 break
-        last = watch.sample()
+        last = self._after_agent() if code and code < 0 else watch.sample()
         trial = self._seen(code)
         lost = is_false_start(trial)
         if lost and trial.log.milestones and not self._signalled:  # only a log can show that the app never began
@@ -133,7 +133,18 @@ class _Watchdog:
                 self._leftovers.remove(trial.log, self._logs, keep_reports=not self.may_start_again)
         else:
             self._keeper.release()  # as with plain nsys, what the app left running lives on
-        return replace(trial, report=reports.users_report(trial.log, self._record.host.output.path, self._began))
+        return replace(trial, report=self._report())
+
+    def _after_agent(self) -> Sample:
+        """A CLI that dies while the report is written, as of a closed pipe, leaves its agent to finish that."""
+        while (sample := self._watch.sample()).phase is Phase.REPORT and sample.living(Role.AGENT):
+            if self._interrupts.noted or self._judge.see(sample)[0] or self._report().state is ReportState.GOOD:
+                break
+            time.sleep(0.1)
+        return sample
+
+    def _report(self) -> Report:
+        return reports.users_report(self._watch.log.facts(), self._record.host.output.path, self._began)
 
     def _seen(self, code: int | None) -> Trial:
         if code is None and self._signalled:
@@ -145,7 +156,7 @@ class _Watchdog:
             spans=self._watch.spans,
             exit_code=None if self._trial.stall else code,
             cut_short=self._gave_up,
-            log=self._watch.log.facts(),
+            log=self._watch.facts(),
         )
 
     def _pause(self) -> float:
@@ -189,7 +200,9 @@ class _Watchdog:
         if sample.phase is Phase.REPORT and (self._signalled or self._stop) and sample.at - self._spoke_at > 2:
             self._spoke_at = sample.at
             began, percent = self._watch.marks[-1].at, self._watch.log.progress
-            self._voice.say(f"writing the report: {f'{percent}%, ' if percent else ''}{sample.at - began:.0f} s")
+            self._voice.say(
+                f"writing the report: {f'{percent}%, ' if percent else ''}{max(sample.at - began, 0):.0f} s"
+            )
         if self._stop:
             stuck = (stall and stall.phase is Phase.REPORT) or (sample.phase.in_app and sample.at - self._stop_at > 20)
             if stuck or self._stop.done():

@@ -18,6 +18,7 @@ from nsysdoc.host import installs, reports, session
 from nsysdoc.host.inherited import Interrupts
 from nsysdoc.host.keeper import Keeper, Probe
 from nsysdoc.host.leftovers import Leftovers
+from nsysdoc.host.overheard import Overheard
 from nsysdoc.host.stacks import stacks_of
 from nsysdoc.host.stdin import Stdin
 from nsysdoc.host.tree import Tree, has_cuda_context
@@ -26,7 +27,7 @@ from nsysdoc.model.process import Role, Sample
 from nsysdoc.model.record import Record
 from nsysdoc.model.terms import Phase
 from nsysdoc.model.trial import Plan, Purpose, Report, Rest, Stall, StallKind, Trial
-from nsysdoc.nsys import flags, line
+from nsysdoc.nsys import flags, layout, line
 from nsysdoc.runs import printed, staging
 from nsysdoc.runs.contents import look_inside
 
@@ -67,6 +68,7 @@ class _Run:
         self._out = bench.scratch / "reports" / f"{self._number:02}"
         self._has_nsys = plan.purpose is not Purpose.CONTROL
         self._command = line.edited(record.command, plan.changes, bench.matrix, stand_in=plan.stand_in)
+        self._limits = replace(bench.matrix.limits, **dict(plan.limits))
         self._stop: Probe | None = None
         self._ready = printed.Lookout(self._folder, bench.ready) if bench.ready and not plan.stand_in else None
         self._cuda_users: set[int] = set()
@@ -77,6 +79,8 @@ class _Run:
             argv, self._env = staging.nsys_call(self._command, plan, record.host, self._folder, self._out, stack)
         self._trial = Trial(self._number, plan, line.shown(record, plan, bench.matrix), 0.0)
         self._leftovers = Leftovers(self._env)
+        self._overheard = Overheard(self._command.app, self._env)
+        self._nested = False
         stdin = stack.enter_context(bench.stdin.for_trial())
         with staging.streams(self._folder, stdin, has_nsys=self._has_nsys) as (streams, terminal):
             self._keeper = stack.enter_context(
@@ -98,13 +102,16 @@ class _Run:
             self._keeper.wait(2.0, wake=self._bench.interrupts.fd)
         stopped = self._stop is not None and not self._trial.stall and not self._trial.cut_short
         session.end(self._keeper, self._command.nsys, last, self._env, self._leftovers, stopped=stopped)
-        log = self._watch.log.facts()
+        log = self._watch.facts()
         report = self._checked(reports.find_report(self._out, log)) if self._has_nsys else None
         self._leftovers.remove(log, self._folder / "nvlogs")
         trial = replace(self._trial, seconds=seconds, marks=marks, spans=self._watch.spans, log=log, report=report)
         if not (self._bench.keep_reports and self._plan.purpose in (Purpose.FIRST, Purpose.VERIFY)):
             shutil.rmtree(self._out, ignore_errors=True)
-        return replace(trial, output=printed.tail(self._folder))
+        if self._nested:
+            raise flags.nested_error(self._command.app[0])
+        missed = self._ready is not None and trial.rest not in (None, Rest.READY)
+        return replace(trial, output=printed.tail(self._folder), missed_ready=missed, overheard=self._overheard.entries)
 
     def _checked(self, report: Report) -> Report:
         if self._plan.stand_in:
@@ -125,7 +132,7 @@ class _Run:
 
     def _follow(self) -> None:
         bench, watch = self._bench, self._watch
-        limits = replace(bench.matrix.limits, **dict(self._plan.limits))
+        limits = self._limits
         if self._command.value("trace-fork-before-exec") == "true":  # many forks make even a short run's report slow
             limits = replace(limits, report_brief=limits.report)
         judge = Judge(limits, lingers=flags.lingers(self._command))
@@ -133,12 +140,14 @@ class _Run:
         while (code := self._keeper.wait(max(INTERVAL, 8 * watch.cost), wake=bench.interrupts.fd)) is None:
             sample = watch.sample()
             bench.on_sample(sample)
+            self._overheard.learn(sample)
+            self._nested = self._number == 1 and any(map(layout.is_profiling, sample.living(Role.APP)))
             self._leftovers.learn(sample, again=sample.phase is Phase.APP_LAUNCH)
             if sample.collecting and sample.at > looked_at + _CUDA_INTERVAL:
                 looked_at = sample.at
                 apps = (app.pid for app in sample.living(Role.APP) if app.pid not in self._cuda_users)
                 self._cuda_users.update(filter(has_cuda_context, list(apps)))
-            if bench.interrupts.noted or time.monotonic() > bench.deadline:
+            if self._nested or bench.interrupts.noted or time.monotonic() > bench.deadline:
                 self._trial = replace(self._trial, cut_short=True, snapshot=watch.sample(thorough=True))
                 return
             stall, rest = judge.see(sample)
@@ -189,8 +198,11 @@ class _Run:
             return None  # a stop before collection has begun gives no report
         if self._ready and self._ready.sees_it():
             return Rest.READY, running
-        if bench.observe or (bench.ready and rest and rest[0] is not Rest.INPUT):
+        if bench.observe or not rest:
             return None
+        if self._ready and rest[0] is not Rest.INPUT:
+            idle = rest[0] not in (Rest.BUSY, Rest.WORKING)
+            return (Rest.QUIET, rest[1]) if idle and rest[1] >= self._limits.ready else None
         return rest
 
     def _snapshot(self, *, stuck: bool) -> None:

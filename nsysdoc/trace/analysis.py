@@ -49,6 +49,7 @@ def analyse(
         if draw:
             working = np.sort(np.concatenate([computing, ops[ops["kind"] == GRAPH]]), order="start")
             charts += _charts(number, queue, ops, working, talking, hidden)
+    weighed += overlap.unmatched(trace, comm)
     missing = list(completeness.missing_data(trace.census))
     found = [finding for _, finding in sorted(weighed, key=lambda pair: -pair[0])]
     return Analysis(path, trace.kind, completeness.is_complete(missing), (*missing, *found), tuple(devices)), charts

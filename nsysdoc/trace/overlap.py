@@ -34,6 +34,14 @@ def split_kernels(trace: Timeline, ops: Table, extra: Sequence[re.Pattern[str]])
     return kernels[is_comm], kernels[~is_comm]
 
 
+def unmatched(trace: Timeline, extra: Sequence[re.Pattern[str]]) -> Iterator[Weighed]:
+    for pattern in extra:
+        if not trace.named(trace.ops[trace.ops["kind"] == KERNEL], pattern).any():
+            title = f"No kernel's name matches --comm {pattern.pattern}"
+            advice = "The pattern is searched for in demangled names, and case matters."
+            yield 0.0, Finding("comm-pattern-unmatched", title, Confidence.CONFIRMED, (), advice)
+
+
 def overlap_of(trace: Timeline, comm: Table, compute: Table, sm_count: int) -> Overlap | None:
     talking, computing = Union.of(comm), Union.of(compute)
     if not talking.total:

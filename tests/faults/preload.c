@@ -1,4 +1,4 @@
-/* A preloaded library. Harmless, unless built with -DSWALLOW, -DTHREAD or -DWHEN_SET='"VARIABLE"'. */
+/* A preloaded library. Harmless, unless built with -DSWALLOW, -DTHREAD, -DREFUSE or -DWHEN_SET='"VARIABLE"'. */
 #define _GNU_SOURCE
 #include <dlfcn.h>
 #include <errno.h>
@@ -18,6 +18,8 @@ int sigaction(int number, const struct sigaction *wanted, struct sigaction *old)
 #elif defined THREAD
 static void *rest(void *unused) { for (;;) pause(); return unused; }
 __attribute__((constructor)) static void begin(void) { pthread_t thread; pthread_create(&thread, NULL, rest, NULL); }
+#elif defined REFUSE
+int connect(int socket, const void *address, unsigned length) { return errno = ECONNREFUSED, -1; }
 #elif defined WHEN_SET
 __attribute__((constructor)) static void begin(void) { if (in_nsys() && getenv(WHEN_SET)) _exit(7); }
 #endif

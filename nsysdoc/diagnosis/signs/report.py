@@ -31,7 +31,7 @@ def spinning_agent(scene: Scene) -> Sighting | None:
 
 
 def importer(scene: Scene) -> Sighting | None:
-    if not _report_is(scene, ReportState.STREAM_ONLY):
+    if not _report_is(scene, ReportState.STREAM_ONLY) or (scene.trial.exit_code or 0) < 0:
         return None
     install = scene.host.nsys
     error = install.importer_error

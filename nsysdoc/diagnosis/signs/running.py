@@ -2,6 +2,7 @@
 
 import re
 
+from nsysdoc.diagnosis.changes import process_state
 from nsysdoc.diagnosis.false_starts import is_false_start
 from nsysdoc.diagnosis.outcome import control_of, fatal_signal
 from nsysdoc.diagnosis.scene import Scene, Sighting, last_lines
@@ -44,7 +45,8 @@ def allocator(scene: Scene) -> Sighting | None:
 def launcher_died(scene: Scene) -> Sighting | None:
     if not scene.stalled(StallKind.LAUNCHER_DIED):
         return None
-    return Sighting(["nsys-launcher is gone, and nsys is still collecting"], proven=True, hopeless=True)
+    evidence = ["nsys-launcher is gone, and nsys is still collecting"]
+    return Sighting(evidence, remedies=[process_state(scene.record)], proven=True, hopeless=True)
 
 
 def false_start(scene: Scene) -> Sighting | None:
@@ -78,9 +80,15 @@ def nsys_killed(scene: Scene) -> Sighting | None:
     return Sighting([f"nsys itself died of {fatal_signal(code)}"])
 
 
+def exec_failed(scene: Scene) -> Sighting | None:
+    if not (error := scene.trial.log.exec_error):
+        return None
+    return Sighting([f"nsys-launcher logged: {error}"], {"program": " ".join(scene.command.app[:1])}, proven=True)
+
+
 def own_fault(scene: Scene) -> Sighting | None:
     control = control_of(scene.record)
-    if control is None:
+    if control is None or scene.trial.log.exec_error:
         return None
     ending = (
         "gets stuck" if control.stall else f"dies of {name}" if (name := fatal_signal(control.exit_code or 0)) else ""
@@ -105,6 +113,12 @@ def resting_app(scene: Scene) -> Sighting | None:
     if scene.trial.rest not in _STILL or control is None or control.rest not in _STILL:
         return None
     return Sighting([*waiting(scene.trial.snapshot), *_python_frame(scene.trial)], proven=True)
+
+
+def never_ready(scene: Scene) -> Sighting | None:
+    if not scene.trial.missed_ready:
+        return None
+    return Sighting([f"nothing matched --ready in {scene.trial.seconds:.0f} s"], proven=True)
 
 
 def waiting(snapshot: Sample | None) -> list[str]:

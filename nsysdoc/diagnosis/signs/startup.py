@@ -98,7 +98,10 @@ def loopback(scene: Scene) -> Sighting | None:
     problem = scene.snapshot.loopback or scene.host.loopback
     if scene.outcome.phase is not Phase.AGENT_CONNECT or not problem:
         return None
-    return Sighting([problem], culprits=["loopback"], proven=True, hopeless=True)
+    # A preload that redirects connections, as proxychains does, spoils nsysdoc's own test too.
+    certain = "is down" in problem or not _preloads(scene)
+    evidence = [problem if certain else f"{problem} (with the same preloads)"]
+    return Sighting(evidence, culprits=["loopback"], proven=certain, hopeless=certain)
 
 
 def _moved(scene: Scene) -> bool:
