@@ -27,10 +27,10 @@ def find_report(folder: Path, log: LogFacts) -> Report:
     return Report(ReportState.MISSING)
 
 
-def users_report(log: LogFacts, asked: str, since: float) -> Report:
-    """Of a run whose output path was the user's own. Where no log names it, any new file that fits the path counts."""
+def users_report(log: LogFacts, asked: str, since: float, *, cli_killed: bool) -> Report:
+    """Of a run whose output path was the user's own. Where no log can name it, any new file that fits counts."""
     stem = re.sub(r"%(q\{\w*\}|[hpn])", "*", glob.escape(asked.removesuffix(".nsys-rep")))
-    unnamed = not log.milestones or (log.phase is Phase.REPORT and not log.finished and not log.reports)
+    unnamed = not log.milestones or (cli_killed and log.phase is Phase.REPORT)
     guessed = [p for p in glob.glob(f"{stem}*") if os.path.getmtime(p) >= since - 1] if unnamed else []
     for path in (*reversed(log.reports), *(path for path in guessed if path.endswith(".nsys-rep"))):
         report = inspect(path)

@@ -144,7 +144,8 @@ class _Watchdog:
         return sample
 
     def _report(self) -> Report:
-        return reports.users_report(self._watch.log.facts(), self._record.host.output.path, self._began)
+        log, killed = self._watch.log.facts(), (self._keeper.exit_code or 0) < 0
+        return reports.users_report(log, self._record.host.output.path, self._began, cli_killed=killed)
 
     def _seen(self, code: int | None) -> Trial:
         if code is None and self._signalled:
