@@ -4,7 +4,7 @@ from pathlib import Path
 
 import pytest
 from hypothesis import HealthCheck, settings
-from lab import Lab
+from lab import FalseStart, Lab
 
 from nsysdoc.errors import NsysNotFoundError
 from nsysdoc.host.installs import find_nsys, full_path
@@ -13,6 +13,16 @@ settings.register_profile(
     "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
 )
 settings.load_profile("seeded")
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_call(item):
+    try:
+        return (yield)
+    except Exception as error:
+        if "lab" in item.funcargs and item.funcargs["lab"].lost_agent:
+            raise FalseStart(str(error)) from error
+        raise
 
 
 @pytest.fixture(scope="session")

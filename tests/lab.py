@@ -28,13 +28,14 @@ osrt, nvtx = "QUADD_OS_RUNTIME_CONFIG" in os.environ, "NVTX_INJECTION64_PATH" in
 cuda, profiled = "QUADD_CUDA_CONFIG" in os.environ, "NSYS_PROFILING_SESSION_ID" in os.environ
 """
 LOST_AGENT = re.compile(
-    r"Connection to Agent lost|Local Endpoint is not|The proxy is not started|^(End of file|Connection reset by peer)$",
+    r"Connection to Agent lost|Local Endpoint is not|The proxy is not started|^(End of file|Connection reset by peer)$"
+    r"|exit 1 in (agent-connect|app-launch)|lost its agent",
     re.MULTILINE,
 )
 
 
 class FalseStart(Exception):
-    """nsys lost its agent by chance (see nsysdoc.diagnosis.false_starts). Only for this is a test run again."""
+    """A test failed after nsys had lost its agent (see nsysdoc.diagnosis.false_starts). Only then is it run again."""
 
 
 def need(program):
@@ -90,7 +91,7 @@ class Lab:
         self.env = {"PATH": f"{self.bin}:/usr/bin:/bin", "HOME": str(root), "TMPDIR": str(self.tmp), "HF_TOKEN": TOKEN}
         self.prefix = []
         self.bystanders = []
-        self.stages_lost_agent = False
+        self.lost_agent = False
         self.app("print('APP_RAN')")
 
     def app(self, source):
@@ -133,8 +134,7 @@ class Lab:
     def finish(self, process, stdin=None):
         out, err = process.communicate(stdin, timeout=300)
         assert "Traceback (most" not in (err or "") or "nsysdoc/" not in err, err
-        if not self.stages_lost_agent and LOST_AGENT.search(f"{out}\n{err}"):
-            raise FalseStart(f"{out}\n{err}")
+        self.lost_agent |= bool(LOST_AGENT.search(f"{out}\n{err}"))
         return Ran(process.returncode, out, err)
 
     def start_until(self, argv, condition):
@@ -142,9 +142,9 @@ class Lab:
         with (self.root / "printed").open("w") as printed:
             process = self.start(argv, stdout=printed, stderr=printed)
         wait_until(lambda: process.poll() is not None or condition(process))
-        if process.poll() is not None:
-            text = (self.root / "printed").read_text()
-            raise (FalseStart if LOST_AGENT.search(text) else AssertionError)(text)
+        text = (self.root / "printed").read_text(errors="replace")
+        self.lost_agent |= bool(LOST_AGENT.search(text))
+        assert process.poll() is None, text
         return process
 
     def has_started(self, _process):

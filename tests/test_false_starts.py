@@ -21,7 +21,6 @@ def lose_agent(lab, times, when="AT_ONCE"):
     for turn in range(times):
         (lab.root / "turns" / str(turn)).touch()
     lab.env["LD_PRELOAD"] = lab.build("late_close.c", "liblate.so", f"-D{when}", f'-DROOT="{lab.root}"')
-    lab.stages_lost_agent = True
     lab.app("import time; open('../runs', 'a').write('.'); open('../due', 'w'); time.sleep(1)")
 
 
