@@ -8,6 +8,9 @@ import pexpect
 import pytest
 from lab import NSYSDOC, PROFILE, TRACED, members, wait_until
 
+from nsysdoc.host.leftovers import Leftovers
+from nsysdoc.model.trial import LogFacts
+
 WAITS = "import pathlib, time; pathlib.Path('../started').touch(); time.sleep(600)"
 
 
@@ -39,6 +42,13 @@ def test_even_sigkill_leaves_no_process_and_no_unmasked_log(lab):
     wait_until(lambda: not lab.strays())
     process.communicate()
     assert not scratch.exists()
+
+
+def test_only_its_own_launch_file_is_removed(tmp_path):
+    for name, trial in (("aaaa-0000-0000-0000", "01"), ("bbbb-0000-0000-0000", "02")):
+        (tmp_path / name).write_text(f"NVLOG_CONFIG_FILE={tmp_path}/{trial}/nvlog.config")
+    Leftovers({"TMPDIR": str(tmp_path)}).remove(LogFacts(), tmp_path / "01/nvlogs")
+    assert [path.name for path in tmp_path.iterdir()] == ["bbbb-0000-0000-0000"]
 
 
 def test_the_first_trial_is_faithful(lab):

@@ -15,7 +15,9 @@ from nsysdoc.model.process import Role, Sample
 from nsysdoc.model.trial import LogFacts
 from nsysdoc.nsys import layout
 
-_OWN_FILE = re.compile(r"/.*/(nsys-report-\w+\.(qdstrm|nsys-rep)|injection_config_\w+|\w{4}(-\w{4}){3})$")
+_OWN_FILE = re.compile(
+    r"/.*/(nsys-report-\w+\.(qdstrm|nsys-rep)|injection_config_\w+|NSys-create-agent-[\w.-]+|\w{4}(-\w{4}){3})$"
+)
 _LOGGED_FILE = re.compile(r"(?:set environment: \w+=(?=.*injection_config_)|Temporary Qdstrm file: )(/.*)")
 _SESSION_FOLDER = re.compile(r"/.*/quadd_session_\d+")
 
@@ -24,18 +26,22 @@ class Leftovers:
     """Learns them from the run's own processes and log, since other runs may share the folders."""
 
     def __init__(self, environment: Mapping[str, str]) -> None:
-        self._state = glob.escape(os.path.join(layout.tmpdir_of(environment), layout.STATE_FOLDER))
+        self._tmpdir = glob.escape(layout.tmpdir_of(environment))
+        self._state = os.path.join(self._tmpdir, layout.STATE_FOLDER)
         self._inherited = {*environment.values(), *proc.open_files(os.getpid()).values()}
         self._paths: set[str] = set()
         self._seen: set[int] = set()
 
     def learn(self, sample: Sample, *, again: bool = False) -> None:
+        self._seen |= {app.pid for app in sample.having(Role.APP) if app.name == "nsys-launcher"}  # before it is logged
         for process in sample.having(Role.CLI, Role.AGENT_LAUNCHER, Role.AGENT, Role.LAUNCHER, Role.TEE):
             if again or process.pid not in self._seen:
                 self._seen.add(process.pid)
                 files, sockets = proc.open_files(process.pid).values(), proc.unix_sockets(process.pid) if again else {}
                 self._take(*(sockets.get(name, name) for name in files))
                 self._take(*(process.argv if process.role is Role.LAUNCHER else ()))
+                if again and process.role is Role.CLI:
+                    self._take(*(area.path for area in proc.mappings(process.pid)))
 
     def remove(self, log: LogFacts, logs: Path, *, keep_reports: bool = False) -> None:
         """Call it once the run's processes are gone."""
@@ -44,6 +50,11 @@ class Leftovers:
             with contextlib.suppress(OSError), written.open(errors="replace") as file:
                 if "Injection" not in file.readline(200):  # the app's own logs are many, and name nothing
                     self._take(*_LOGGED_FILE.findall(file.read(1 << 21)))
+        # The CLI leaves the environment in such a file for nsys-launcher. Only ours names our log's folder.
+        for path in filter(os.path.isfile, glob.glob(f"{self._tmpdir}/????-????-????-????")):
+            with contextlib.suppress(OSError), open(path, "rb") as parameters:
+                if os.fsencode(f"{logs.parent}/") in parameters.read(1 << 21):
+                    self._take(path)
         namespace = re.sub(r"\D", "", proc.link("/proc/self/ns/pid"))
         patterns = [f"{self._state}/quadd_session_{log.session}"] if log.session else []
         for pid in {*self._seen, log.app_pid} - {None}:

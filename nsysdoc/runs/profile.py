@@ -128,7 +128,7 @@ class _Watchdog:
         apps = {app.name for app in last.living(Role.APP)}
         if code is None or "nsys-launcher" in apps or (lost and not apps):
             stopped = self._end_after_stop and not self._gave_up
-            session.end(self._keeper, self._command.nsys, last, self._env, self._leftovers, stopped=stopped)
+            session.end(self._keeper, self._command.nsys, watch, self._env, self._leftovers, stopped=stopped)
             if self._logs:
                 self._leftovers.remove(trial.log, self._logs, keep_reports=not self.may_start_again)
         else:

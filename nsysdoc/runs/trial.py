@@ -93,7 +93,7 @@ class _Run:
     def finish(self) -> Trial:
         self._follow()
         seconds = round(self._watch.elapsed, 2)
-        last = self._watch.sample()
+        self._watch.sample()
         marks = tuple(self._watch.marks)
         if self._stop:
             self._stop.finish(0)
@@ -101,7 +101,7 @@ class _Run:
             self._keeper.signal(signal.SIGTERM)
             self._keeper.wait(2.0, wake=self._bench.interrupts.fd)
         stopped = self._stop is not None and not self._trial.stall and not self._trial.cut_short
-        session.end(self._keeper, self._command.nsys, last, self._env, self._leftovers, stopped=stopped)
+        session.end(self._keeper, self._command.nsys, self._watch, self._env, self._leftovers, stopped=stopped)
         log = self._watch.facts()
         report = self._checked(reports.find_report(self._out, log)) if self._has_nsys else None
         self._leftovers.remove(log, self._folder / "nvlogs")
