@@ -105,6 +105,14 @@ def test_ctrl_c_while_the_report_is_written(lab, presses):
     wait_until(lambda: not lab.strays())
 
 
+@pytest.mark.parametrize("seconds", [3.2, 3.6, 4.0])
+def test_ctrl_c_on_a_program_that_takes_seconds_to_exit(lab, seconds):
+    lab.app(f"try:\n    {WAITS}\nexcept KeyboardInterrupt:\n    time.sleep({seconds}); raise SystemExit(1)")
+    process = lab.start_until([*NSYSDOC, *PROFILE, "python", "main.py"], lab.has_started)
+    process.send_signal(signal.SIGINT)
+    assert (process.wait(120), reports(lab), bundles(lab)) == (1, ["report1.nsys-rep"], [])
+
+
 def test_sigterm_saves_the_report_of_an_app_that_ignores_it(lab):
     lab.app("import signal; signal.signal(signal.SIGTERM, signal.SIG_IGN)\n" + WAITS)
     process = lab.start([*NSYSDOC, *PROFILE, "python", "main.py"])

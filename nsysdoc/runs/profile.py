@@ -206,7 +206,8 @@ class _Watchdog:
             )
         if self._stop:
             stuck = (stall and stall.phase is Phase.REPORT) or (sample.phase.in_app and sample.at - self._stop_at > 20)
-            if stuck or self._stop.done():
+            # nsys refuses a stop while it writes, so a stop that has returned does not mean that the report is there.
+            if stuck or (self._stop.done() and (sample.phase is not Phase.REPORT or self._watch.log.facts().finished)):
                 self._stop.finish(0)
                 self._stop = None
                 return self._end_after_stop
@@ -219,9 +220,9 @@ class _Watchdog:
                 self._trial = replace(self._trial, stall=self._suspicion, snapshot=self._watch.sample(thorough=True))
                 return True
             # An app may go on after Ctrl-C, but after SIGTERM comes SIGKILL; and orphans never got the signal.
-            if sample.phase is Phase.APP_EXIT or (
-                sample.phase is Phase.APP_RUN and self._signalled[0] != signal.SIGINT
-            ):
+            orphaned = sample.phase is Phase.APP_EXIT and sample.at - self._watch.marks[-1].at > GRACE
+            lives_on = sample.phase is Phase.APP_RUN and self._signalled[0] != signal.SIGINT
+            if sample.living(Role.APP) and (orphaned or lives_on):
                 self._voice.say("the program is still running; saving the report now")
                 self._save(sample, then_end=sample.phase is Phase.APP_EXIT)
         return False
