@@ -23,7 +23,7 @@ def main() -> None:
     try:
         sys.exit(_run(sys.argv[1:]))
     except NsysdocError as error:
-        from nsysdoc.report.text import plain
+        from nsysdoc.render.text import plain
 
         print(f"nsysdoc: {plain(str(error))}", *([plain(error.hint)] if error.hint else []), sep="\n", file=sys.stderr)
         sys.exit(2)

@@ -8,6 +8,7 @@ import msgspec
 import yaml
 
 from nsysdoc.errors import ConfigError
+from nsysdoc.model.recording import Criteria
 
 T = TypeVar("T")
 Seconds = Annotated[float, msgspec.Meta(gt=0, le=1e9)]
@@ -39,6 +40,9 @@ class Limits(Strict, frozen=True):
     report: Seconds
     report_brief: Seconds
 
+    def criteria(self, *, lingers: bool = False, awaits_ready: bool = False) -> Criteria:
+        return Criteria(msgspec.structs.asdict(self), lingers, awaits_ready)
+
 
 class Price(Strict, frozen=True):
     cost: Annotated[int, msgspec.Meta(ge=0)]
@@ -54,7 +58,7 @@ class Rung(Strict, frozen=True):
     stand_in: bool = False
 
 
-class Matrix(Strict, frozen=True):
+class Settings(Strict, frozen=True):
     limits: Limits
     budget: Seconds
     max_runs: Annotated[int, msgspec.Meta(ge=1)]
@@ -78,15 +82,15 @@ def load(name: str, shape: type[T]) -> T:
 
 
 @cache
-def default_matrix() -> Matrix:
-    return load("matrix.yaml", Matrix)
+def default_settings() -> Settings:
+    return load("matrix.yaml", Settings)
 
 
-def matrix_with(overrides: Path | None) -> Matrix:
-    """The shipped matrix, with the keys of a user's file in place of its own."""
+def settings_with(overrides: Path | None) -> Settings:
+    """The shipped settings, with the keys of a user's file in place of its own."""
     if overrides is None:
-        return default_matrix()
-    return _validate(_merge(_shipped_data("matrix.yaml"), _read_users(overrides)), Matrix, overrides)
+        return default_settings()
+    return _validate(_merge(_shipped_data("matrix.yaml"), _read_users(overrides)), Settings, overrides)
 
 
 @cache

@@ -1,8 +1,10 @@
 import os
+import re
 import tempfile
 from pathlib import Path
 
 import pytest
+import replay
 from hypothesis import HealthCheck, settings
 from lab import FalseStart, Lab
 
@@ -15,10 +17,31 @@ settings.register_profile(
 settings.load_profile("seeded")
 
 
+def pytest_addoption(parser):
+    parser.addoption("--record", action="store_true", help="keep the bundles of passing tests in tests/recordings")
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    for item in items:
+        if "nsys" in item.fixturenames:
+            item.add_marker("real")
+
+
+def record(item):
+    lab, name = item.funcargs["lab"], re.sub(r"[^a-z\d]+", "-", item.name.removeprefix("test_").lower())[:72].strip("-")
+    bundles = [path for path in lab.cwd.glob("nsysdoc-*.tar.gz") if ".UNSAFE" not in path.name]
+    for index, bundle in enumerate(sorted(bundles, key=lambda path: path.stat().st_mtime), 1):
+        replay.keep(bundle, name if index == 1 else f"{name}-{index}", lab.nsys)
+
+
 @pytest.hookimpl(wrapper=True)
 def pytest_runtest_call(item):
     try:
-        return (yield)
+        result = yield
+        if item.config.getoption("--record") and "lab" in item.funcargs and item.get_closest_marker("recorded"):
+            record(item)
+        return result
     except Exception as error:
         if "lab" in item.funcargs and item.funcargs["lab"].lost_agent:
             raise FalseStart(str(error)) from error

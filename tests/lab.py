@@ -35,7 +35,7 @@ LOST_AGENT = re.compile(
 
 
 class FalseStart(Exception):
-    """A test failed after nsys had lost its agent (see nsysdoc.diagnosis.false_starts). Only then is it run again."""
+    """A test failed after nsys had lost its agent (see nsysdoc.nsys.false_starts). Only then is it run again."""
 
 
 def need(program):
@@ -56,6 +56,10 @@ def wait_until(condition, seconds=60):
 def members(bundle):
     with tarfile.open(bundle) as archive:
         return {member.name.partition("/")[2]: archive.extractfile(member).read() for member in archive}
+
+
+def ids(answer):
+    return [finding["id"] for finding in answer["findings"]]
 
 
 def without_false_starts(answer):
@@ -110,6 +114,13 @@ class Lab:
 
     def nvml(self, behaviour):
         self.env["LD_LIBRARY_PATH"] = os.path.dirname(self.build("nvml.c", "vgpu/libnvidia-ml.so.1", f"-D{behaviour}"))
+
+    def mount(self, *commands):
+        """Run all else in a mount namespace of its own, in which these commands have run."""
+        own = [need("unshare"), "--mount", *(["--map-root-user"] if os.getuid() else [])]
+        if subprocess.run([*own, "true"]).returncode:
+            pytest.skip("mount namespaces are not allowed here")
+        self.prefix = [*own, "sh", "-c", " && ".join((*commands, 'cd "$PWD"', 'exec "$@"')), "-"]
 
     def lock_file(self):
         self.run(["nsys", *PROFILE, "-t", "none", "-o", self.root / "warm", "true"])
@@ -173,7 +184,7 @@ class Lab:
         assert answer["fix"]["verified"]
         self.assert_works(answer["fix"]["command"])
 
-    def assert_works(self, line):
+    def assert_works(self, line, folder=None):
         """Paste a fix into a shell, as a user would."""
         for _ in range(4):  # see PROFILE
             ran = self.run(["bash", "-c", f'{line} >../pasted 2>&1; s=$?; rm -rf "$nsys_dir"; exit $s'])
@@ -181,7 +192,7 @@ class Lab:
                 break
         assert ran.code == 0
         assert "APP_RAN" in (self.root / "pasted").read_text()
-        assert any(report.stat().st_size > 1000 for report in self.cwd.rglob("*.nsys-rep"))
+        assert any(report.stat().st_size > 1000 for report in (folder or self.cwd).rglob("*.nsys-rep"))
 
     def strays(self):
         """Live processes that were started from this lab, known by their HOME."""

@@ -14,8 +14,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from lab import DATA, NSYSDOC, PROFILE, Ran, need
 
+from nsysdoc.commands.analyze import load
 from nsysdoc.errors import TraceError
-from nsysdoc.runs.analyze import load
 from nsysdoc.trace import read_torch
 from nsysdoc.trace.analysis import analyse
 from nsysdoc.trace.completeness import Census, is_complete, missing_data

@@ -6,13 +6,11 @@ import subprocess
 from pathlib import Path
 
 import pytest
-from lab import PROFILE, TRACED, members
+from lab import PROFILE, TRACED, ids, members
+
+pytestmark = pytest.mark.recorded
 
 SERVER = "import http.server as h\nh.HTTPServer(('127.0.0.1', 0), h.BaseHTTPRequestHandler).serve_forever()"
-
-
-def ids(answer):
-    return [finding["id"] for finding in answer["findings"]]
 
 
 def test_a_healthy_app_runs_once_and_leaves_only_a_bundle(lab):
@@ -47,8 +45,9 @@ def test_slow_or_odd_is_not_stuck(lab, source):
     [
         ("import time; time.sleep(3)\n" + SERVER, [], "serving"),
         ("print('up on 8000', flush=True)\nwhile True: pass", ["--ready", r"up on \d+"], "ready"),
-        ("while True: pass", ["--observe", "1"], "observe"),
+        ("import time\nwhile True: print(time.time(), flush=True); time.sleep(0.1)", ["--observe", "2"], "working"),
     ],
+    ids=["serving", "ready", "working"],
 )
 def test_an_app_that_never_ends_is_stopped_and_its_report_checked(lab, source, options, reason):
     lab.app(source)
@@ -59,18 +58,21 @@ def test_an_app_that_never_ends_is_stopped_and_its_report_checked(lab, source, o
 
 
 @pytest.mark.parametrize(
-    ("source", "notes"),
-    [("", ["app-rests-alone"]), ("if os.path.exists('../cache'): exit()\nopen('../cache', 'w')\n", [])],
+    ("source", "verdict", "notes"),
+    [
+        ("", "inconclusive", ["app-rests-alone"]),
+        ("if os.path.exists('../cache'): exit()\nopen('../cache', 'w')\n", "healthy", []),
+    ],
     ids=["always", "once"],
 )
-def test_a_long_rest_is_healthy_if_it_is_the_apps_own(lab, source, notes):
+def test_a_long_rest_of_the_apps_own_is_no_fault_of_nsys(lab, source, verdict, notes):
     (lab.root / "short.yaml").write_text("limits: {quiet: 4}")
     lab.app(f"import os, time\n{source}time.sleep(600)")
     answer = lab.diagnose(options=["--config", lab.root / "short.yaml"])
-    assert (answer["verdict"], ids(answer), answer["trials"][1]["purpose"]) == ("healthy", notes, "without nsys")
+    assert (answer["verdict"], ids(answer), answer["trials"][1]["purpose"]) == (verdict, notes, "without nsys")
 
 
-@pytest.mark.parametrize(("never", "verdict"), [("osrt", "hang"), ("True", "healthy")])
+@pytest.mark.parametrize(("never", "verdict"), [("osrt", "hang"), ("True", "inconclusive")])
 def test_a_server_that_never_says_it_is_ready(lab, never, verdict):
     (lab.root / "short.yaml").write_text("limits: {ready: 8}")
     lab.app(TRACED + f"if not {never}: print('up', flush=True)\n" + SERVER)
@@ -107,6 +109,7 @@ def test_duration_ends_the_app_with_143_and_that_is_healthy(lab):
 @pytest.mark.parametrize(
     "command",
     [("python", "-c", "import no_such_module"), ("sh", "-c", "kill -SEGV $$"), ("no-such-program",), ("./main.py",)],
+    ids=["exit-1", "signal", "missing", "not-executable"],
 )
 def test_an_app_that_fails_by_itself(lab, command):
     answer = lab.diagnose(*command)
@@ -177,6 +180,7 @@ def test_the_agent_is_killed(lab):
         (["-c", "nvtx", "-p", "step"], "capture-range-never-starts"),
         (["-o", "not/there/yet"], "output-path"),
     ],
+    ids=["delay", "api-range", "nvtx-range", "no-folder"],
 )
 def test_exit_0_without_a_report(lab, flags, finding):
     answer = lab.diagnose("nsys", "profile", *flags, "python", "main.py")
@@ -221,3 +225,20 @@ def test_a_silent_symbol_server(lab):
         answer = lab.diagnose()
         assert (answer["phase"], answer["culprits"]) == ("report", ["DEBUGINFOD_URLS"])
         lab.assert_cured(answer)
+
+
+def test_nsys_launcher_is_killed(lab):
+    lab.app("import os, time; time.sleep(0.5); os.kill(os.getppid(), 9); time.sleep(600)")
+    answer = lab.diagnose("nsys", *PROFILE, "python", "main.py", options=["--max-runs", "1"])
+    assert (answer["verdict"], ids(answer)) == ("hang", ["launcher-died"])
+
+
+def test_a_second_profiler_is_noted(lab):
+    answer = lab.diagnose("echo", "CUPTI_ERROR_MULTIPLE_SUBSCRIBERS_NOT_SUPPORTED (39)")
+    assert (answer["verdict"], ids(answer)) == ("healthy", ["two-profilers"])
+
+
+def test_perf_events_are_denied(lab):
+    lab.prefix = [lab.build("confined.c", "confine", "-DREFUSE=SYS_perf_event_open", "-DALSO=SYS_perf_event_open")]
+    answer = lab.diagnose()
+    assert (answer["verdict"], ids(answer)) == ("healthy", ["no-cpu-sampling"])

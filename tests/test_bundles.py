@@ -10,14 +10,16 @@ import urllib.parse
 
 import msgspec
 import pytest
-from lab import DATA, members, need
+import replay
+from lab import DATA, ids, members, need
 
 from nsysdoc.bundle import format, redact
 from nsysdoc.bundle.format import Packing
 from nsysdoc.bundle.read import read
 from nsysdoc.bundle.write import write_bundle
-from nsysdoc.config import default_matrix
+from nsysdoc.config import default_settings
 from nsysdoc.errors import BundleError
+from nsysdoc.experiment.verdict import diagnose
 from nsysdoc.model.command import Command
 from nsysdoc.model.record import Host, Record, Source
 
@@ -130,7 +132,7 @@ def bundle_of(tmp_path, log, packing=None, **environment):
     logs.mkdir(parents=True, exist_ok=True)
     (logs / "nsight-sys-    7.log").write_text(log)
     record = Record(Source.DIAGNOSE, Command("nsys"), Host(environment=environment))
-    return write_bundle(record, default_matrix(), tmp_path / "scratch", {}, packing or Packing(tmp_path / "out"))
+    return write_bundle(record, default_settings(), tmp_path / "scratch", {}, packing or Packing(tmp_path / "out"))
 
 
 def test_long_logs_keep_head_and_tail_within_the_size(tmp_path):
@@ -188,12 +190,27 @@ def holds(whole, part):
     return whole == part
 
 
-@pytest.mark.parametrize("version", range(1, format.VERSION + 1))
-def test_a_sample_of_every_format_opens_whole(version):
+def test_there_is_a_sample_of_every_format():
+    assert all((DATA / f"bundle-format-{version}.tar.gz").exists() for version in range(1, format.VERSION + 1))
 
-    path = DATA / f"bundle-format-{version}.tar.gz"
-    stored = json.loads(members(path)["record.json"])
-    assert holds(json.loads(msgspec.json.encode(read(path).record)), stored)
+
+@pytest.mark.parametrize("path", sorted(DATA.glob("bundle-format-*")), ids=lambda path: path.name)
+def test_a_released_bundle_opens_whole_and_gives_its_answer(path):
+    files, record = members(path), read(path).record
+    assert holds(json.loads(msgspec.json.encode(record)), json.loads(files["record.json"]))
+    then, now = json.loads(files["answer.json"]), diagnose(record, default_settings())
+    assert (now.verdict, now.phase, list(now.culprits)) == (then["verdict"], then["phase"], then["culprits"])
+    assert [finding.id for finding in now.findings] == ids(then)
+    assert (now.fix and (now.fix.command, now.fix.verified)) == (
+        then["fix"] and (then["fix"]["command"], then["fix"]["verified"])
+    )
+
+
+def test_recordings_go_last_when_room_is_short_and_the_answer_stays(tmp_path):
+    record = replay.record_of("two-tracers-together")
+    written = write_bundle(record, default_settings(), None, {}, Packing(tmp_path, 1000))
+    assert {cut.name.rpartition("/")[2] for cut in written.cuts} == {"recording.jsonl"}
+    assert diagnose(read(written.path).record, default_settings()) == diagnose(record, default_settings())
 
 
 def test_the_report_in_a_real_browser(lab):

@@ -8,7 +8,7 @@ import pexpect
 import pytest
 from lab import NSYSDOC, PROFILE, TRACED, members, wait_until
 
-from nsysdoc.host.leftovers import Leftovers
+from nsysdoc.control.leftovers import Leftovers
 from nsysdoc.model.trial import LogFacts
 
 WAITS = "import pathlib, time; pathlib.Path('../started').touch(); time.sleep(600)"

@@ -13,10 +13,10 @@ from hypothesis import strategies as st
 from lab import DATA, NSYSDOC, PROFILE, Ran, members, wait_until
 
 from nsysdoc.bundle import archives
+from nsysdoc.commands.explain import explain_all
 from nsysdoc.errors import BundleError
 from nsysdoc.nsys.log import config_text
-from nsysdoc.report import markdown
-from nsysdoc.runs.explain import explain_all
+from nsysdoc.render import markdown
 
 SAMPLE = DATA / "bundle-format-1.tar.gz"
 
@@ -112,7 +112,10 @@ def test_a_strangers_text_stays_text_and_nothing_is_extracted(tmp_path):
         ({"manifest.json": b"[]"}, "damaged: manifest.json"),
         ({"record.json": b'{"source": 5}'}, "damaged: record.json"),
         ({"record.json": b'{"x":' + b"[" * 100_000}, "damaged: record.json"),
+        ({"b/trials/01/recording.jsonl": b'{"type": "sample"'}, "damaged: the recording of trial 1"),
+        ({"b/trials/01/recording.jsonl": b"\n" * 3000}, "more than 2000 lines"),
     ],
+    ids=range(6),
 )
 def test_a_bad_bundle_is_named(tmp_path, change, message):
     ran = explain(repacked(tmp_path / "b.tar.gz", members(SAMPLE) | change))

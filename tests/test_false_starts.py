@@ -5,11 +5,13 @@ from lab import DATA, PROFILE
 from msgspec.structs import replace
 
 from nsysdoc.bundle.read import read
-from nsysdoc.config import default_matrix
-from nsysdoc.diagnosis.search import Scope, next_trial
-from nsysdoc.diagnosis.verdict import diagnose
+from nsysdoc.config import default_settings
+from nsysdoc.experiment.search import Scope, next_trials
+from nsysdoc.experiment.verdict import diagnose
 from nsysdoc.model.terms import Phase
-from nsysdoc.model.trial import LogFacts, Mark, Plan, Purpose, Stall, StallKind, Trial
+from nsysdoc.model.trial import LogFacts, Mark, Plan, Purpose, Stall, Trial
+
+pytestmark = pytest.mark.recorded
 
 RECORD = read(DATA / "bundle-format-1.tar.gz").record
 GOOD = replace(RECORD.trials[-1], plan=Plan(Purpose.FIRST))
@@ -57,34 +59,38 @@ def record_of(*trials):
     return replace(RECORD, trials=tuple(replace(trial, number=n) for n, trial in enumerate(trials, 1)))
 
 
+def planned(record, max_runs):
+    return next_trials(record, default_settings(), Scope(max_runs)).plans
+
+
 def test_one_is_repeated_and_then_only_noted():
-    assert next_trial(record_of(CRASH), default_matrix(), Scope(9)).plan == GOOD.plan
-    assert next_trial(record_of(CRASH, GOOD), default_matrix(), Scope(9)).plan is None
-    answer = diagnose(record_of(CRASH, GOOD), default_matrix())
+    assert planned(record_of(CRASH), 9) == (GOOD.plan,)
+    assert planned(record_of(CRASH, GOOD), 9) == ()
+    answer = diagnose(record_of(CRASH, GOOD), default_settings())
     assert (answer.verdict, [finding.id for finding in answer.findings]) == ("healthy", ["agent-lost-at-start"])
 
 
 def test_one_that_may_have_let_the_app_go_counts_as_a_run():
     late = replace(CRASH, log=LogFacts(state="ConfiguredLaunched"))
-    assert next_trial(record_of(CRASH), default_matrix(), Scope(1)).plan == GOOD.plan
-    assert next_trial(record_of(late), default_matrix(), Scope(1)).plan is None
+    assert planned(record_of(CRASH), 1) == (GOOD.plan,)
+    assert planned(record_of(late), 1) == ()
 
 
 def test_four_in_a_row_are_the_fault():
     record = record_of(*[CRASH] * 4)
-    assert next_trial(record, default_matrix(), Scope(9)).plan.purpose is Purpose.ALL_OFF
-    answer = diagnose(record, default_matrix())
+    assert planned(record, 9)[0].purpose is Purpose.ALL_OFF
+    answer = diagnose(record, default_settings())
     assert (answer.verdict, answer.fix.command) == ("failure", "nsys profile -s none --cpuctxsw=none python main.py")
 
 
 def test_a_cure_outlives_one_unrelated_failure_but_not_its_own_fault():
     hang, bare, cured = RECORD.trials
-    mishap = replace(cured, exit_code=None, stall=Stall(StallKind.IDLE, Phase.REPORT, 11.0, 10.0, False))
+    mishap = replace(cured, exit_code=None, stall=Stall("idle", Phase.REPORT, 11.0, 10.0, False))
     record = record_of(hang, bare, mishap)
-    while plan := next_trial(record, default_matrix(), Scope(20)).plan:
-        record = record_of(*record.trials, replace(cured, plan=plan))
-    answer = diagnose(record, default_matrix())
+    while plans := planned(record, 20):
+        record = record_of(*record.trials, replace(cured, plan=plans[0]))
+    answer = diagnose(record, default_settings())
     assert (answer.fix.verified, "one other run failed" in answer.fix.note) == (True, True)
     assert [finding.id for finding in answer.findings] == ["on-exit-never-fires"]
     relapse = replace(hang, plan=cured.plan)
-    assert diagnose(record_of(hang, bare, relapse, *[cured] * 5), default_matrix()).fix is None
+    assert diagnose(record_of(hang, bare, relapse, *[cured] * 5), default_settings()).fix is None

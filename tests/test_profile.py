@@ -13,6 +13,8 @@ from lab import NSYSDOC, PROFILE, members, wait_until
 from nsysdoc.host.installs import all_installs, importer_of
 from nsysdoc.host.reports import inspect
 
+pytestmark = pytest.mark.recorded
+
 WAITS = "import pathlib, time; pathlib.Path('../started').touch(); time.sleep(600)"
 
 
@@ -120,7 +122,8 @@ def test_sigterm_saves_the_report_of_an_app_that_ignores_it(lab):
     process.terminate()
     wait_until(lambda: reports(lab))
     assert process.poll() is None
-    process.kill()  # as the scheduler would
+    for stray in lab.strays():
+        stray.kill()  # as the scheduler would
     process.communicate()
 
 

@@ -8,9 +8,9 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from nsysdoc.config import default_matrix, matrix_with
-from nsysdoc.diagnosis.reduce import smallest
+from nsysdoc.config import default_settings, settings_with
 from nsysdoc.errors import ConfigError
+from nsysdoc.experiment.reduce import smallest
 from nsysdoc.host.installs import known_flags
 from nsysdoc.model.command import Change, Command, Edit
 from nsysdoc.nsys import flags, line
@@ -110,8 +110,8 @@ def test_no_log_text_breaks_the_reader_or_fakes_a_milestone(lines):
 
 def test_a_config_overrides_single_keys(tmp_path):
     (tmp_path / "mine.yaml").write_bytes("limits:\r\n  quiet: 99\r\n".encode("utf-8-sig"))
-    matrix = matrix_with(tmp_path / "mine.yaml")
-    assert (matrix.limits.quiet, matrix.limits.busy) == (99, default_matrix().limits.busy)
+    settings = settings_with(tmp_path / "mine.yaml")
+    assert (settings.limits.quiet, settings.limits.busy) == (99, default_settings().limits.busy)
 
 
 @pytest.mark.parametrize(
@@ -132,5 +132,5 @@ def test_a_config_overrides_single_keys(tmp_path):
 def test_a_bad_config_names_file_and_key(tmp_path, text, message):
     (tmp_path / "mine.yaml").write_text(text)
     with pytest.raises(ConfigError, match=r"mine\.yaml") as caught:
-        matrix_with(tmp_path / "mine.yaml")
+        settings_with(tmp_path / "mine.yaml")
     assert message in str(caught.value)

@@ -6,6 +6,8 @@ import subprocess
 import pytest
 from lab import members, need
 
+pytestmark = pytest.mark.recorded
+
 
 def first(answer):
     return answer["findings"][0]
@@ -90,6 +92,17 @@ def test_missing_tmpdir(lab):
     lab.assert_cured(answer)
 
 
+@pytest.mark.parametrize(
+    ("folder", "finding"), [("/dev/shm", "shm-unwritable"), ("/tmp", "tmp-unwritable")], ids=["shm", "tmp"]
+)
+def test_a_read_only_folder_that_nsys_needs(lab, folder, finding):
+    lab.mount(
+        f"mount --bind {lab.root} {lab.root}", f"mount --rbind {folder} {folder}", f"mount -o remount,bind,ro {folder}"
+    )
+    answer = lab.diagnose()
+    assert (answer["verdict"], first(answer)["id"], answer["culprits"]) == ("failure", finding, [folder])
+
+
 def test_state_folder_that_may_not_be_written(lab):
     (lab.tmp / "nvidia").mkdir(0o555)
     if os.getuid() == 0:
@@ -119,6 +132,7 @@ def test_one_cure_uncovers_a_second_fault(lab):
         (["--dur", "5"], "unknown-flag", "--dur", "--duration=5"),
         (["--trace", "cuda,telepathy"], "refused-value", "telepathy", "-t cuda "),
     ],
+    ids=["en-dash", "spaces", "unknown", "mistyped", "mistyped-tracer", "ambiguous", "unknown-tracer"],
 )
 def test_flags_that_nsys_refuses_are_named(lab, typed, finding, named, kept):
     answer = lab.diagnose("nsys", "profile", *typed, "python", "main.py")

@@ -3,6 +3,8 @@
 import pytest
 from lab import TRACED
 
+pytestmark = pytest.mark.recorded
+
 
 def by_experiment(answer):
     assert [finding["id"] for finding in answer["findings"]] == ["found-by-experiment"]

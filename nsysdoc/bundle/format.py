@@ -7,9 +7,10 @@ from pathlib import Path
 
 import msgspec
 
-VERSION = 1
+VERSION = 2
 MANIFEST, RECORD, ANSWER, POST, REPORT = "manifest.json", "record.json", "answer.json", "post.md", "report.html"
 DOCUMENTS = (MANIFEST, RECORD, ANSWER, POST, REPORT)
+RECORDING = "recording.jsonl"  # in each trial's folder
 DEFAULT_MAX_SIZE = 4_000_000
 
 

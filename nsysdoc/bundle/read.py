@@ -3,21 +3,25 @@
 import codecs
 import io
 import posixpath
+import re
 from dataclasses import dataclass
 from pathlib import Path
 from typing import IO, TypeVar
 
 import msgspec
+from msgspec.structs import replace
 
-from nsysdoc.bundle import archives, format
+from nsysdoc.bundle import archives, format, recordings
 from nsysdoc.errors import BundleError
+from nsysdoc.faults.core.replay import replayed
 from nsysdoc.model.record import Record
-from nsysdoc.model.trial import LogFacts
+from nsysdoc.model.trial import LogFacts, Trial
 from nsysdoc.nsys.log import HEADER, LogReader
 
 T = TypeVar("T")
 MAX_LINE = 1 << 16
 MAX_TRIALS = 1000
+_RECORDING = re.compile(rf"(?:^|/)trials/(\d{{1,4}})/{re.escape(format.RECORDING)}$")
 _SNIFF = 1 << 16
 
 
@@ -47,6 +51,7 @@ class Received:
 def read(path: Path) -> Received:
     documents: dict[str, bytes] = {}
     logs: list[LogReader] = []
+    recorded: dict[int, bytes] = {}
     if path.name in format.DOCUMENTS and path.is_file():  # some quote a few lines of a log, which would mislead
         raise BundleError(f"{path} is only one part of a bundle", "Name the .tar.gz, or the folder that it unpacks to.")
     try:
@@ -55,18 +60,35 @@ def read(path: Path) -> Received:
                 if len(documents) >= 2:
                     raise BundleError(f"{path} holds more than one bundle", "Name each bundle by itself.")
                 documents[posixpath.basename(name)] = _whole(path, name, file)
+            elif number := _RECORDING.search(name):
+                recorded[int(number[1])] = file.read(recordings.MAX_BYTES + 1)
+                if sum(map(len, recorded.values())) > recordings.MAX_BYTES:
+                    raise BundleError(f"{path}: its recordings are larger than {recordings.MAX_BYTES >> 20} MB")
             elif format.MANIFEST not in documents and (log := _log(file)):
                 logs.append(log)
     except Exception as error:
         raise archives.as_bundle_error(path, error) or error from None
     if format.MANIFEST in documents and (format.RECORD in documents or not logs):
-        return Received(path, _record(path, documents))
+        record = _record(path, documents)
+        return Received(path, replace(record, trials=tuple(_replayed(path, t, recorded) for t in record.trials)))
     if not logs:
         raise BundleError(
             f"{path} holds neither a bundle nor a log of nsys",
             "Logs are named nsight-sys-PID.log. For a report or a trace, use `nsysdoc analyze`.",
         )
     return Received(path, logs=tuple(logs))
+
+
+def _replayed(path: Path, trial: Trial, recorded: dict[int, bytes]) -> Trial:
+    """Without a recording, as in format 1, what was concluded at the time stands."""
+    if trial.number not in recorded:
+        return replace(trial, recording=None)
+    try:
+        return replayed(replace(trial, recording=recordings.decode(recorded[trial.number])))
+    except (msgspec.DecodeError, ValueError, LookupError, ArithmeticError, RecursionError) as error:
+        raise BundleError(
+            f"{path} is damaged: the recording of trial {trial.number}: {error}", "Ask for it again."
+        ) from None
 
 
 def _whole(path: Path, name: str, file: IO[bytes]) -> bytes:

@@ -14,6 +14,7 @@ from typing import Any, NamedTuple
 import msgspec
 from msgspec.structs import replace
 
+from nsysdoc.bundle import own_words
 from nsysdoc.bundle.secrets import FRAGMENT, MIN_LENGTH, WORD, Secret, encodings, is_harmless, policy, secrets_of
 from nsysdoc.model.record import Record
 
@@ -48,8 +49,18 @@ class _Span(NamedTuple):
 
 
 class Redactor:
-    def __init__(self, secrets: Iterable[Secret], aliases: Mapping[str, str], patterns: Sequence[re.Pattern[str]] = ()):
-        """`aliases` maps names of the host, user and folders to what should stand for them."""
+    def __init__(
+        self,
+        secrets: Iterable[Secret],
+        aliases: Mapping[str, str],
+        patterns: Sequence[re.Pattern[str]] = (),
+        spared: Iterable[str] = (),
+    ):
+        """`aliases` maps names of the host, user and folders to what should stand for them.
+
+        A value is left alone where it is only a part of one of the `spared` phrases.
+        """
+        self._spared = [phrase for phrase in spared if phrase]
         self.masked: Counter[str] = Counter()
         self._patterns = patterns
         self._forms: dict[str, str] = {}
@@ -58,6 +69,7 @@ class Redactor:
         self._strong: set[str] = set()
         self._addresses: dict[str, str] = {}
         self._seen: dict[str, str] = {}
+        self._within: dict[str, list[str]] = {}
         for secret in sorted(secrets):
             alias = f"<masked:{secret.name}>" if re.fullmatch(r"[\w.-]{1,60}", secret.name, re.ASCII) else MASK
             forms = secret.forms()
@@ -77,7 +89,7 @@ class Redactor:
     def for_record(
         cls, record: Record, aliases: Mapping[str, str], patterns: Sequence[re.Pattern[str]] = ()
     ) -> "Redactor":
-        return cls(secrets_of(record), aliases, patterns)
+        return cls(secrets_of(record), aliases, patterns, own_words.phrases(record))
 
     def text(self, text: str) -> str:
         parts, done = [], 0
@@ -95,7 +107,7 @@ class Redactor:
             name: value if is_harmless(name) or not value else MASK for name, value in record.host.environment.items()
         }
         self.masked.update(f"<masked:{name}>" for name, value in hidden.items() if value == MASK)
-        trials = tuple(replace(trial, overheard=()) for trial in record.trials)
+        trials = tuple(replace(trial, secret_sources=()) for trial in record.trials)
         masked: Record = self._walk(replace(record, host=replace(record.host, environment=hidden), trials=trials))
         return masked
 
@@ -104,6 +116,8 @@ class Redactor:
         text = ALIAS.sub("\0", text)
         for span in self._known(text):
             found = text[span.start : span.end]
+            if strong_only and any(found in phrase for phrase in self._spared):
+                continue
             if not strong_only or found in self._strong or (found in self._fragments and not found.isdigit()):
                 yield found, span.alias
 
@@ -114,7 +128,8 @@ class Redactor:
                 self._seen[value] = clean.encode(errors="backslashreplace").decode()
             return self._seen[value]
         if isinstance(value, msgspec.Struct):
-            return type(value)(*map(self._walk, msgspec.structs.astuple(value)))
+            own, fields = own_words.own_parts(value), msgspec.structs.asdict(value)
+            return type(value)(**{name: item if name in own else self._walk(item) for name, item in fields.items()})
         if isinstance(value, tuple):
             # A short secret is known only by the option in the word before it.
             before = ("", *value)
@@ -141,6 +156,17 @@ class Redactor:
         yield from (_Span(*found.span(1), "<user>") for found in _HOMES.finditer(text))
 
     def _known(self, text: str) -> Iterator[_Span]:
+        return (span for span in self._known_anywhere(text) if not self._is_spared(text, span))
+
+    def _is_spared(self, text: str, span: _Span) -> bool:
+        found = text[span.start : span.end]
+        if found not in self._within:
+            self._within[found] = [phrase for phrase in self._spared if found in phrase]
+        return any(
+            phrase in text[max(span.end - len(phrase), 0) : span.start + len(phrase)] for phrase in self._within[found]
+        )
+
+    def _known_anywhere(self, text: str) -> Iterator[_Span]:
         for form, alias in self._forms.items():
             if form in text:
                 yield from _occurrences(

@@ -113,8 +113,8 @@ def secrets_of(record: Record) -> set[Secret]:
     for argv in {command.app, command.assignments, *(process.argv for found in snapshots for process in found)}:
         pairs += _in_command(argv)
     # Scripts set much that is plain and useful, and much that is only a reference to a value.
-    overheard = {argv for trial in record.trials for argv in trial.overheard}
-    heard = (Secret(*pair) for argv in overheard for pair in _in_command(argv))
+    secret_sources = {argv for trial in record.trials for argv in trial.secret_sources}
+    heard = (Secret(*pair) for argv in secret_sources for pair in _in_command(argv))
     pairs += {secret for secret in heard if secret.is_credential and not secret.value.startswith(("$", "`"))}
     return {Secret(name, value) for name, value in pairs if value and not is_harmless(name)}
 

@@ -14,25 +14,26 @@ from pathlib import Path
 from typing import IO
 
 import msgspec
+from msgspec.structs import replace
 
 from nsysdoc import __version__
-from nsysdoc.bundle import format
+from nsysdoc.bundle import format, recordings
 from nsysdoc.bundle.excerpt import excerpt, shares
 from nsysdoc.bundle.format import Packing, Written
 from nsysdoc.bundle.redact import Redactor
 from nsysdoc.bundle.scan import surviving_values
-from nsysdoc.config import Matrix
-from nsysdoc.diagnosis.verdict import diagnose
+from nsysdoc.config import Settings
 from nsysdoc.errors import BundleError
+from nsysdoc.experiment.verdict import diagnose
 from nsysdoc.model.record import Record
-from nsysdoc.report import html, jsondoc, markdown, snapshot
+from nsysdoc.render import html, jsondoc, markdown, snapshot
 
 MAX_LOGS = 40  # of one trial: nsys writes one for each process
 _PACKS = 6  # logs shrink more than this, so a first try with so much text nearly always fits
 
 
 def write_bundle(
-    record: Record, matrix: Matrix, scratch: Path | None, aliases: Mapping[str, str], packing: Packing
+    record: Record, settings: Settings, scratch: Path | None, aliases: Mapping[str, str], packing: Packing
 ) -> Written:
     """`scratch` holds trials/NN/ with each trial's raw files, and reports/ if those are to go in."""
     named = packing.destination.name.endswith((".tar.gz", ".tgz"))
@@ -45,7 +46,7 @@ def write_bundle(
         descriptor, partial = tempfile.mkstemp(prefix=".nsysdoc-", suffix=".partial", dir=folder)
         try:
             with open(descriptor, "w+b") as file:
-                contents = _Contents(stem, redactor.record(record), matrix, scratch, redactor, packing)
+                contents = _Contents(stem, redactor.record(record), settings, scratch, redactor, packing)
                 cuts = contents.write_within_size(file)
                 os.fsync(file.fileno())
                 size = file.tell()
@@ -86,11 +87,18 @@ def _publish(partial: Path, stem: str) -> Path:
 
 class _Contents:
     def __init__(
-        self, stem: str, record: Record, matrix: Matrix, scratch: Path | None, redactor: Redactor, packing: Packing
+        self, stem: str, record: Record, settings: Settings, scratch: Path | None, redactor: Redactor, packing: Packing
     ):
         self._stem, self._record, self._redactor, self._packing = stem, record, redactor, packing
-        self._answer = diagnose(record, matrix)
+        self._answer = diagnose(record, settings)
         self._files, self._left_out = _raw_files(scratch) if scratch else ({}, [])
+        self._recordings = {
+            f"trials/{trial.number:02}/{format.RECORDING}": recordings.encode(trial.recording)
+            for trial in record.trials
+            if trial.recording
+        }
+        while sum(map(len, self._recordings.values())) > recordings.MAX_BYTES:
+            self._leave_out_recordings(1)
         wanted = sorted((scratch / "reports").rglob("*")) if scratch and packing.include_report else []
         self.reports = [path for path in wanted if path.is_file() and path.stat().st_size]
 
@@ -104,9 +112,16 @@ class _Contents:
             file.seek(0)
             file.truncate()
             packed = self._write(file, list(zip(sizes, kept, strict=True)), (*cuts, *self._left_out))
-            if packed <= limit or not allowance:
+            if packed <= limit or not (allowance or self._recordings):
                 return (*cuts, *self._left_out)
+            if not allowance:
+                self._leave_out_recordings(len(self._recordings))
             allowance = int(allowance * min(0.85 * limit / packed, 0.6)) if allowance > 4096 else 0
+
+    def _leave_out_recordings(self, count: int) -> None:
+        """The last ones. A recording is whole or absent, and the record holds what was derived from it."""
+        for name in list(self._recordings)[-count:]:
+            self._left_out.append(format.Cut(name, len(self._recordings.pop(name)), 0))
 
     def _write(self, file: IO[bytes], amounts: list[tuple[int, int]], cuts: tuple[format.Cut, ...]) -> int:
         """Returns the size without the reports, which no limit applies to."""
@@ -134,7 +149,11 @@ class _Contents:
     def _documents(self, cuts: tuple[format.Cut, ...]) -> Iterator[tuple[str, bytes]]:
         record, answer = self._record, self._answer
         shortened = [cut.name for cut in cuts]
-        yield format.RECORD, msgspec.json.encode(record)
+        yield (
+            format.RECORD,
+            msgspec.json.encode(replace(record, trials=tuple(replace(t, recording=None) for t in record.trials))),
+        )
+        yield from self._recordings.items()
         yield format.ANSWER, jsondoc.dumps(jsondoc.of_answer(answer, None)).encode()
         yield format.POST, markdown.post(record, answer, shortened).encode()
         yield format.REPORT, html.bundle_report(record, answer).encode()

@@ -30,8 +30,8 @@ def analyze(
         raise UsageError(
             "analyze needs numpy and ijson, which the single file leaves out", "Use it where pip can install."
         )
-    from nsysdoc.report import jsondoc
-    from nsysdoc.runs.analyze import load
+    from nsysdoc.commands.analyze import load
+    from nsysdoc.render import jsondoc
     from nsysdoc.trace.analysis import analyse
 
     patterns = [pattern_of(text, "--comm") for text in comm or ()]
@@ -48,11 +48,11 @@ def analyze(
     if as_json and results:
         sys.stdout.write(jsondoc.dumps({"schema": jsondoc.SCHEMA, "traces": analyses, "baseline": before}))
     elif results:
-        from nsysdoc.report.analysis import show_analyses
+        from nsysdoc.render.analysis import show_analyses
 
         show_analyses(analyses, before)
     if html and results:
-        from nsysdoc.report.charts import analysis_page
+        from nsysdoc.render.charts import analysis_page
 
         try:
             html.write_text(analysis_page(results), encoding="utf-8")

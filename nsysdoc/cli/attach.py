@@ -27,20 +27,20 @@ def attach(
     Without a PID it takes the only run, or lists them.
     """
     from nsysdoc.cli.present import present, try_pack
-    from nsysdoc.config import default_matrix
-    from nsysdoc.diagnosis.verdict import diagnose
+    from nsysdoc.commands import attach as runs
+    from nsysdoc.config import default_settings
+    from nsysdoc.experiment.verdict import diagnose
     from nsysdoc.host.inherited import Interrupts
-    from nsysdoc.report.terminal import Screen
-    from nsysdoc.runs import attach as runs
+    from nsysdoc.render.terminal import Screen
 
-    packing, matrix = packing_of(bundle, max_size, redact), default_matrix()
+    packing, settings = packing_of(bundle, max_size, redact), default_settings()
     run = _choose(pid, as_json)
     with Interrupts() as interrupts:
-        record = runs.look_at(run, matrix.limits, interrupts)
-        written = try_pack(record, matrix, None, packing)
+        record = runs.look_at(run, settings.limits, interrupts)
+        written = try_pack(record, settings, None, packing)
         saved = runs.salvage(run, record, interrupts) if salvage else None
     more: dict[str, Any] = {"pid": run.pid, "report": saved.path if saved and saved.size else None}
-    answer, screen = diagnose(record, matrix), Screen(stderr=as_json)
+    answer, screen = diagnose(record, settings), Screen(stderr=as_json)
     code = present(answer, written, as_json=as_json, **more)
     if saved:
         screen.field("Report", [f"saved as {saved.path}" if saved.size else f"not saved: {saved.detail}"], width=8)
@@ -52,8 +52,8 @@ def attach(
 def _choose(pid: int | None, as_json: bool) -> "Run":
     from nsysdoc.host.running import find_runs, run_of
     from nsysdoc.nsys.line import join
-    from nsysdoc.report import jsondoc
-    from nsysdoc.report.terminal import Screen
+    from nsysdoc.render import jsondoc
+    from nsysdoc.render.terminal import Screen
 
     runs = find_runs()
     live = [run for run in runs if run.cli]

@@ -26,21 +26,21 @@ def check(
     Exits 0 if it is, warnings or not, and 1 with a bundle if it is not.
     """
     from nsysdoc.cli.present import exit_code, present, show_bundle, try_pack
-    from nsysdoc.config import default_matrix
+    from nsysdoc.commands.check import examine
+    from nsysdoc.commands.prepare import record_for
+    from nsysdoc.config import default_settings
     from nsysdoc.host import folders
     from nsysdoc.host.inherited import Interrupts
     from nsysdoc.model.record import Source
-    from nsysdoc.report.terminal import Screen
-    from nsysdoc.runs.check import examine
-    from nsysdoc.runs.prepare import record_for
+    from nsysdoc.render.terminal import Screen
 
-    packing, matrix = packing_of(bundle, max_size, redact), default_matrix()
+    packing, settings = packing_of(bundle, max_size, redact), default_settings()
     with Interrupts() as interrupts:
-        record = record_for(Source.CHECK, matrix.stand_in, nsys)
+        record = record_for(Source.CHECK, settings.stand_in, nsys)
         with folders.scratch(record.host.spare_folder) as scratch:
-            result = examine(record, matrix, scratch, interrupts, gpu=gpu)
+            result = examine(record, settings, scratch, interrupts, gpu=gpu)
             code = exit_code(result.answer)
-            written = try_pack(result.record, matrix, scratch, packing) if code else None
+            written = try_pack(result.record, settings, scratch, packing) if code else None
     if as_json:
         more: dict[str, Any] = {"checks": result.checks, "launch_queue": result.launch_queue}
         raise typer.Exit(present(result.answer, written, as_json=True, **more))

@@ -12,8 +12,8 @@ from nsysdoc.cli import options
 from nsysdoc.cli.values import packing_of, pattern_of
 
 if TYPE_CHECKING:
-    from nsysdoc.config import Matrix
-    from nsysdoc.diagnosis.search import Scope
+    from nsysdoc.config import Settings
+    from nsysdoc.experiment.search import Scope
     from nsysdoc.model.record import Record
 
 
@@ -57,19 +57,19 @@ def diagnose(
     """
     from nsysdoc.cli.present import present, try_pack
     from nsysdoc.cli.progress import Progress
-    from nsysdoc.config import matrix_with
-    from nsysdoc.diagnosis import verdict
-    from nsysdoc.diagnosis.search import Scope
+    from nsysdoc.commands.diagnose import investigate
+    from nsysdoc.commands.prepare import record_for
+    from nsysdoc.config import settings_with
+    from nsysdoc.control.trial import TrialSetup
+    from nsysdoc.experiment import verdict
+    from nsysdoc.experiment.search import Scope
     from nsysdoc.host import folders
     from nsysdoc.host.inherited import Interrupts
-    from nsysdoc.host.stdin import Stdin
+    from nsysdoc.host.inputs import Inputs
     from nsysdoc.model.record import Source
-    from nsysdoc.runs.diagnose import investigate
-    from nsysdoc.runs.prepare import record_for
-    from nsysdoc.runs.trial import Bench
 
     started = time.monotonic()
-    settings = matrix_with(config)
+    settings = settings_with(config)
     packing = packing_of(bundle, max_size, redact, include_report)
     pattern = pattern_of(ready, "--ready") if ready else None
     with Interrupts() as interrupts:
@@ -83,11 +83,11 @@ def diagnose(
             with Progress(settings) as progress:
                 progress.screen.line(_promise(scope), "dim")
                 deadline = started + (budget or settings.budget)
-                bench = Bench(
+                setup = TrialSetup(
                     scratch,
                     settings,
                     interrupts,
-                    Stdin(),
+                    Inputs(),
                     deadline,
                     timeout,
                     observe,
@@ -95,7 +95,7 @@ def diagnose(
                     include_report,
                     progress.on_sample,
                 )
-                record = investigate(record, bench, scope, progress.on_plan, progress.on_trial)
+                record = investigate(record, setup, scope, progress.on_plan, progress.on_trial)
             written = try_pack(record, settings, scratch, packing)
         raise typer.Exit(present(verdict.diagnose(record, settings), written, as_json=as_json))
 
@@ -107,11 +107,11 @@ def _promise(scope: "Scope") -> str:
     return f"Your program runs {least} if all is well, and at most {scope.max_runs} times (--max-runs) if not."
 
 
-def _show_plan(record: "Record", settings: "Matrix", scope: "Scope", as_json: bool) -> None:
-    from nsysdoc.diagnosis.search import foreseen
+def _show_plan(record: "Record", settings: "Settings", scope: "Scope", as_json: bool) -> None:
+    from nsysdoc.experiment.search import foreseen
     from nsysdoc.nsys import line
-    from nsysdoc.report import jsondoc
-    from nsysdoc.report.terminal import Screen
+    from nsysdoc.render import jsondoc
+    from nsysdoc.render.terminal import Screen
 
     steps = [
         {"when": when, "command": line.shown(record, plan, settings)}

@@ -23,8 +23,8 @@ def explain(
     import msgspec
 
     from nsysdoc.cli.present import present
-    from nsysdoc.report.terminal import Screen
-    from nsysdoc.runs.explain import explain_all
+    from nsysdoc.commands.explain import explain_all
+    from nsysdoc.render.terminal import Screen
 
     result = explain_all(paths)
     more: dict[str, Any] = (

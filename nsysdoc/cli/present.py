@@ -6,15 +6,15 @@ from pathlib import Path
 from typing import Any
 
 from nsysdoc.bundle.format import Packing, Written
-from nsysdoc.config import Matrix
+from nsysdoc.config import Settings
 from nsysdoc.errors import BundleError
 from nsysdoc.model.answer import Answer
 from nsysdoc.model.record import Record
 from nsysdoc.model.terms import Verdict
 from nsysdoc.model.units import size
-from nsysdoc.report import jsondoc
-from nsysdoc.report.terminal import Screen
-from nsysdoc.report.text import listed
+from nsysdoc.render import jsondoc
+from nsysdoc.render.terminal import Screen
+from nsysdoc.render.text import listed
 
 _KINDS = {
     "host": "the host name",
@@ -25,12 +25,12 @@ _KINDS = {
 }
 
 
-def try_pack(record: Record, matrix: Matrix, scratch: Path | None, packing: Packing) -> Written | BundleError:
+def try_pack(record: Record, settings: Settings, scratch: Path | None, packing: Packing) -> Written | BundleError:
     """A disk that is full must not cost the verdict."""
-    from nsysdoc.runs.pack import pack
+    from nsysdoc.commands.pack import pack
 
     try:
-        return pack(record, matrix, scratch, packing)
+        return pack(record, settings, scratch, packing)
     except BundleError as error:
         return error
 

@@ -15,7 +15,10 @@ from msgspec.structs import replace
 
 from nsysdoc.bundle.format import Packing
 from nsysdoc.cli.values import packing_of
-from nsysdoc.config import Matrix, matrix_with
+from nsysdoc.commands.prepare import record_for
+from nsysdoc.commands.profile import Watching, run_guarded
+from nsysdoc.config import Settings, settings_with
+from nsysdoc.control.relay import ENDING, PASSED_ON
 from nsysdoc.errors import HostError, UsageError
 from nsysdoc.host import folders, installs
 from nsysdoc.host.facts import SlowFacts
@@ -23,9 +26,7 @@ from nsysdoc.host.inherited import Interrupts
 from nsysdoc.model.record import Record, Source
 from nsysdoc.model.trial import ReportState, Trial
 from nsysdoc.nsys import flags, line, presets
-from nsysdoc.report.text import plain
-from nsysdoc.runs.prepare import record_for
-from nsysdoc.runs.profile import ENDING, PASSED_ON, Voice, watch_profile
+from nsysdoc.render.text import plain
 
 STALLED, NO_REPORT = 124, 125
 _OWN = ("preset", "timeout", "nsys", "config", "bundle", "max-size", "redact")
@@ -40,7 +41,7 @@ def say(text: str) -> None:
 def main(arguments: Sequence[str]) -> int:
     own, words = _split(arguments)
     last = {name: values[-1] for name, values in own.items()}
-    matrix = matrix_with(Path(last["config"]) if "config" in last else None)
+    settings = settings_with(Path(last["config"]) if "config" in last else None)
     packing = packing_of(
         Path(last.get("bundle", "")), last.get("max-size", "4MB"), own.get("redact"), "include-report" in own
     )
@@ -52,9 +53,20 @@ def main(arguments: Sequence[str]) -> int:
         scratch = None
         with contextlib.suppress(HostError):  # the job must run even if nothing can be logged
             scratch = stack.enter_context(folders.scratch(record.host.spare_folder))
-        voice = Voice(say, lambda trial: _warn(replace(record, trials=(trial,)), matrix, timeout))
-        trial = watch_profile(record, scratch, matrix.limits, timeout, interrupts, voice)
-        code = _conclude(replace(record, trials=(trial,)), matrix, scratch, packing, interrupts, "always-bundle" in own)
+        trial = run_guarded(
+            record,
+            Watching(
+                scratch,
+                settings.limits,
+                timeout,
+                interrupts,
+                say,
+                lambda trial: _warn(replace(record, trials=(trial,)), settings, timeout),
+            ),
+        )
+        code = _conclude(
+            replace(record, trials=(trial,)), settings, scratch, packing, interrupts, "always-bundle" in own
+        )
     if code < 0:  # die as nsys did
         with contextlib.suppress(OSError):
             signal.signal(-code, signal.SIG_DFL)
@@ -104,10 +116,10 @@ def _with_preset(record: Record, name: str) -> Record:
     return replace(record, command=command, host=replace(host, environment=host.environment | variables))
 
 
-def _warn(record: Record, matrix: Matrix, timeout: float | None) -> None:
-    from nsysdoc.diagnosis.verdict import diagnose
+def _warn(record: Record, settings: Settings, timeout: float | None) -> None:
+    from nsysdoc.experiment.verdict import diagnose
 
-    stall, cause = record.trials[0].stall, diagnose(record, matrix).findings[0]
+    stall, cause = record.trials[0].stall, diagnose(record, settings).findings[0]
     assert stall
     reason = "" if cause.id == "unexplained" else f" {cause.title}."
     waiting = (
@@ -117,7 +129,7 @@ def _warn(record: Record, matrix: Matrix, timeout: float | None) -> None:
 
 
 def _conclude(
-    record: Record, matrix: Matrix, scratch: Path | None, packing: Packing, interrupts: Interrupts, always: bool
+    record: Record, settings: Settings, scratch: Path | None, packing: Packing, interrupts: Interrupts, always: bool
 ) -> int:
     trial = record.trials[0]
     state = trial.report.state if trial.report else ReportState.GOOD
@@ -126,14 +138,14 @@ def _conclude(
     troubled = bool(trial.stall or trial.log.exec_error) or (had_session and state is not ReportState.GOOD)
     if not (troubled or always):
         return trial.exit_code or 0
-    from nsysdoc.cli.aftermath import has_news, report_trouble
+    from nsysdoc.cli.profile_trouble import has_news, report_trouble
 
-    if not always and not has_news(record):
+    if not always and not has_news(record, settings):
         return trial.exit_code or 0
 
     with SlowFacts(record.host.nsys.path, record.host.environment) as facts:
         record = replace(record, host=facts.added_to(record.host, 1.0))
-    return _exit_code(report_trouble(record, matrix, scratch, packing, interrupts, say, troubled=troubled))
+    return _exit_code(report_trouble(record, settings, scratch, packing, interrupts, say, troubled=troubled))
 
 
 def _exit_code(trial: Trial) -> int:

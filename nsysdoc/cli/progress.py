@@ -4,22 +4,22 @@ from rich.live import Live
 from rich.spinner import Spinner
 from rich.text import Text
 
-from nsysdoc.config import Matrix
-from nsysdoc.diagnosis import wording
-from nsysdoc.diagnosis.history import History
+from nsysdoc.config import Settings
+from nsysdoc.experiment import wording
+from nsysdoc.experiment.history import History
 from nsysdoc.model.process import Sample
 from nsysdoc.model.record import Record
 from nsysdoc.model.trial import Plan
-from nsysdoc.report.terminal import Screen
-from nsysdoc.report.text import plain
+from nsysdoc.render.terminal import Screen
+from nsysdoc.render.text import plain
 
 _HEARTBEAT = 15  # seconds between the lines that tell a log's reader that a long trial goes on
 
 
 class Progress:
-    def __init__(self, matrix: Matrix) -> None:
+    def __init__(self, settings: Settings) -> None:
         self.screen = Screen(stderr=True)
-        self._matrix = matrix
+        self._settings = settings
         self._what, self._beats = "", 0
         self._spinner = Spinner("line")
         self._live = Live(
@@ -41,7 +41,7 @@ class Progress:
         self.screen.line()
 
     def on_plan(self, plan: Plan) -> None:
-        self._what, self._beats = wording.what(plan, " ".join(self._matrix.stand_in)), 0
+        self._what, self._beats = wording.what(plan, " ".join(self._settings.stand_in)), 0
 
     def on_sample(self, sample: Sample) -> None:
         status = f"{self._what}: {sample.phase}, {sample.at:.0f} s"
@@ -52,4 +52,4 @@ class Progress:
             self.screen.line(status, indent=5)
 
     def on_trial(self, record: Record) -> None:
-        self.screen.trial(wording.row(History(record, self._matrix), record.trials[-1]))
+        self.screen.trial(wording.row(History(record, self._settings), record.trials[-1]))

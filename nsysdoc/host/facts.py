@@ -17,8 +17,8 @@ from msgspec.structs import replace
 
 from nsysdoc.host import folders, installs, proc
 from nsysdoc.host.inherited import inherited
+from nsysdoc.host.inputs import kind_of
 from nsysdoc.host.keeper import ask
-from nsysdoc.host.stdin import stdin_kind
 from nsysdoc.model.record import Host, Install
 from nsysdoc.nsys import layout
 from nsysdoc.nsys.launchers import rank_of
@@ -68,7 +68,7 @@ def quick_facts(nsys: str, environment: Mapping[str, str], pid: int | None = Non
         state_files=folders.bounded(lambda: _state_files(state), 2.0, {}) if tmpdir.exists else {},
         loopback="" if pid else loopback_problem(),
         spare_folder=folders.spare_folder(environment),
-        stdin="" if pid else stdin_kind(),
+        stdin="" if pid else kind_of(0),
         rank=rank_of(environment),
     )
 

@@ -12,6 +12,7 @@ from typing import TypeVar
 from nsysdoc.errors import HostError
 from nsysdoc.model.command import Command
 from nsysdoc.model.record import Folder, Output, OutputState
+from nsysdoc.nsys import output
 
 T = TypeVar("T")
 ROOMY = 256 << 20
@@ -94,16 +95,21 @@ def scratch(parent: str) -> Iterator[Path]:
         shutil.rmtree(folder, ignore_errors=True)
 
 
-def output_of(command: Command, environment: Mapping[str, str]) -> Output:
-    """Where the report would go, and whether it could. Patterns that only nsys can fill in are left as they are."""
-    path = command.value("output", "report%n").replace("%h", os.uname().nodename)
-    for name, value in environment.items():
-        path = path.replace(f"%q{{{name}}}", value)
-    path = os.path.join(working_folder(), path.removesuffix(".qdrep").removesuffix(".nsys-rep") + ".nsys-rep")
+def trial_folder(scratch: Path, number: int) -> Path:
+    """All that is in it goes into the bundle."""
+    return scratch / "trials" / f"{number:02}"
+
+
+def output_of(command: Command, environment: Mapping[str, str], folder_of_run: str = "") -> Output:
+    """Where the report would go, and whether it could."""
+    pattern = command.value("output", output.DEFAULT)
+    path = os.path.join(
+        folder_of_run or working_folder(), output.report_name(output.expand(pattern, environment, os.uname().nodename))
+    )
     parent = os.path.dirname(path)
     folder = look_at(nearest(parent))
     if not folder.writable or (folder.free is not None and folder.free < CRAMPED // 16):
         return Output(path, OutputState.UNWRITABLE)
-    if folder.path != str(Path(parent)):
-        return Output(path, OutputState.NO_FOLDER)
-    return Output(path, OutputState.EXISTS if os.path.exists(path) else OutputState.FREE)
+    if (varying := output.varies(os.path.dirname(pattern))) or folder.path != str(Path(parent)):
+        return Output(path, OutputState.NO_FOLDER, varying)
+    return Output(path, OutputState.EXISTS if os.path.exists(path) and not output.varies(pattern) else OutputState.FREE)

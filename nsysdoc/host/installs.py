@@ -24,7 +24,7 @@ USUAL_PLACES = (
 )
 # Even `nsys --version` runs df and loads preloads. With this environment neither can hang it.
 BARE = {"PATH": "/nonexistent"}
-_PATIENCE = 5.0
+_TIMEOUT = 5.0
 
 
 def all_installs(environment: Mapping[str, str]) -> list[str]:
@@ -69,11 +69,11 @@ def bare_environment(nsys: str) -> dict[str, str]:
 
 
 def known_flags(nsys: str) -> tuple[str, ...]:
-    return flags_in_help(ask([nsys, "profile", "--help"], bare_environment(nsys), _PATIENCE).text)
+    return flags_in_help(ask([nsys, "profile", "--help"], bare_environment(nsys), _TIMEOUT).text)
 
 
 def version_of(nsys: str) -> str:
-    return version_in(ask([nsys, "--version"], bare_environment(nsys), _PATIENCE).text)
+    return version_in(ask([nsys, "--version"], bare_environment(nsys), _TIMEOUT).text)
 
 
 def importer_of(nsys: str) -> str:
@@ -95,7 +95,7 @@ def examine(nsys: str, environment: Mapping[str, str]) -> Install:
 
 
 def _importer_error(importer: str, environment: Mapping[str, str]) -> str:
-    code, text = ask([importer, "--version"], environment, _PATIENCE)
+    code, text = ask([importer, "--version"], environment, _TIMEOUT)
     if code == 0 or "NVIDIA Nsight Systems" in text:
         return ""
     return text.strip().replace(f"{importer}: ", "")[-300:] or (

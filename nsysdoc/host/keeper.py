@@ -42,7 +42,7 @@ class Keeper:
         signals: Dispositions | None = None,
         scratch: Path | None = None,
     ) -> None:
-        """`streams` maps 0, 1 and 2 to our descriptors. One left out is the terminal, or else our own.
+        """`streams` maps its descriptors to ours. Of 0, 1 and 2, one left out is the terminal, or else our own.
 
         A transparent command inherits all our descriptors, as launchers expect.
         `scratch` is removed if nsysdoc is killed.
@@ -142,7 +142,7 @@ class Said(NamedTuple):
     text: str
 
 
-class Probe:
+class ShortCommand:
     """A short command whose output is wanted. It may hang, so every wait for it has a bound."""
 
     def __init__(self, argv: Sequence[str], env: Mapping[str, str]) -> None:
@@ -170,4 +170,4 @@ class Probe:
 
 
 def ask(argv: Sequence[str], env: Mapping[str, str], seconds: float, *, wake: int | None = None) -> Said:
-    return Probe(argv, env).finish(seconds, wake=wake)
+    return ShortCommand(argv, env).finish(seconds, wake=wake)

@@ -23,18 +23,18 @@ _CATCHABLE = set(signal.valid_signals()) - {signal.SIGKILL, signal.SIGSTOP}
 END, RELEASE = 255, 254
 LINGER = 253  # should nsysdoc be killed from now on, give the command time to finish
 _LINGER_SECONDS = 120.0
-_PATIENCE = 3.0  # a process stuck inside a driver cannot be killed
+_TIMEOUT = 3.0  # a process stuck inside a driver cannot be killed
 
 
 def _start(spec: "dict[str, Any]") -> None:
     """In the forked child: take on the user's own state, and become the command."""
     if spec["new_session"]:
         os.setsid()
+    signal.set_wakeup_fd(-1)
     for target, source in spec["streams"].items():
         os.dup2(source, target)
     for source in set(spec["streams"].values()):
         os.close(source)
-    signal.set_wakeup_fd(-1)
     for number in _CATCHABLE:
         signal.signal(number, signal.SIG_IGN if number in spec["ignored"] else signal.SIG_DFL)
     signal.pthread_sigmask(signal.SIG_SETMASK, spec["blocked"])
@@ -56,7 +56,7 @@ def _children() -> "list[int]":
 
 def _end_all() -> None:
     # Only unreaped children are signalled, so no pid can have been reused. As each dies, its own become ours.
-    deadline = time.monotonic() + _PATIENCE
+    deadline = time.monotonic() + _TIMEOUT
     with contextlib.suppress(ChildProcessError):
         while time.monotonic() < deadline:
             while os.waitpid(-1, os.WNOHANG)[0]:
@@ -92,6 +92,20 @@ def _keep(channel: int) -> None:
     for source in set(spec["streams"].values()):
         os.close(source)
     _tell(channel, f"started {child}")
+    _serve(channel, woken, child, spec["scratch"])
+
+
+def _reap(child: int, channel: int) -> int:
+    """Returns the command's pid, or 0 once it has ended."""
+    with contextlib.suppress(ChildProcessError):
+        while (ended := os.waitpid(-1, os.WNOHANG))[0]:
+            if ended[0] == child:
+                child = 0
+                _tell(channel, f"exited {os.waitstatus_to_exitcode(ended[1])}")
+    return child
+
+
+def _serve(channel: int, woken: int, child: int, scratch: bytes) -> None:
     grace = 0.0
     poller = select.poll()
     poller.register(channel, select.POLLIN)
@@ -100,25 +114,22 @@ def _keep(channel: int) -> None:
         ready = dict(poller.poll())
         with contextlib.suppress(BlockingIOError):
             os.read(woken, 4096)
-        with contextlib.suppress(ChildProcessError):
-            while (ended := os.waitpid(-1, os.WNOHANG))[0]:
-                if ended[0] == child:
-                    child = 0
-                    _tell(channel, f"exited {os.waitstatus_to_exitcode(ended[1])}")
-        if channel in ready:
-            order = b""
-            with contextlib.suppress(OSError):
-                order = os.read(channel, 1)
-            if not order:
-                return _abandoned(child, grace, spec["scratch"])
-            if order[0] == END:
-                return _end_all()
-            if order[0] == RELEASE:
-                return None
-            if order[0] == LINGER:
-                grace = _LINGER_SECONDS
-            elif child:
-                os.kill(child, order[0])
+        child = _reap(child, channel)
+        if channel not in ready:
+            continue
+        order = b""
+        with contextlib.suppress(OSError):
+            order = os.read(channel, 1)
+        if not order:
+            return _abandoned(child, grace, scratch)
+        if order[0] == END:
+            return _end_all()
+        if order[0] == RELEASE:
+            return None
+        if order[0] == LINGER:
+            grace = _LINGER_SECONDS
+        elif child:
+            os.kill(child, order[0])
 
 
 def _abandoned(child: int, grace: float, scratch: bytes) -> None:

@@ -43,6 +43,11 @@ def pids() -> set[int]:
     return {int(name) for name in listdir("/proc") if name.isdigit()}
 
 
+def threads(pid: int) -> list[int]:
+    """The main one first."""
+    return sorted(map(int, listdir(f"/proc/{pid}/task")), key=lambda tid: (tid != pid, tid))
+
+
 class Stat(NamedTuple):
     name: str
     state: str
@@ -50,15 +55,19 @@ class Stat(NamedTuple):
     cpu: float
     threads: int
     started: float  # seconds after boot
+    faults: int  # minor page faults
+    exit_status: int | None
 
 
-def stat(pid: int) -> Stat | None:
+def stat(pid: int | str) -> Stat | None:
+    """Of a process, or of one thread as `PID/task/TID`."""
     name, found, rest = read(f"/proc/{pid}/stat").partition("(")[2].rpartition(") ")
     if not found:
         return None
     fields = rest.split()
     cpu = sum(map(int, fields[11:15])) / _TICK
-    return Stat(name, fields[0], int(fields[1]), cpu, int(fields[17]), int(fields[19]) / _TICK)
+    ending = int(fields[49]) if fields[0] == "Z" and len(fields) > 49 else None
+    return Stat(name, fields[0], int(fields[1]), cpu, int(fields[17]), int(fields[19]) / _TICK, int(fields[7]), ending)
 
 
 def status(folder: str) -> dict[str, str]:

@@ -2,7 +2,6 @@
 
 import glob
 import os
-import re
 from collections.abc import Mapping
 from pathlib import Path
 
@@ -12,6 +11,7 @@ from nsysdoc.host.installs import bare_environment
 from nsysdoc.host.keeper import ask
 from nsysdoc.model.terms import Phase
 from nsysdoc.model.trial import LogFacts, Report, ReportState
+from nsysdoc.nsys import output
 from nsysdoc.nsys.layout import REPORT_END, REPORT_START
 
 
@@ -29,9 +29,8 @@ def find_report(folder: Path, log: LogFacts) -> Report:
 
 def users_report(log: LogFacts, asked: str, since: float, *, cli_killed: bool) -> Report:
     """Of a run whose output path was the user's own. Where no log can name it, any new file that fits counts."""
-    stem = re.sub(r"%(q\{\w*\}|[hpn])", "*", glob.escape(asked.removesuffix(".nsys-rep")))
     unnamed = not log.milestones or (cli_killed and log.phase is Phase.REPORT)
-    guessed = [p for p in glob.glob(f"{stem}*") if os.path.getmtime(p) >= since - 1] if unnamed else []
+    guessed = [p for p in glob.glob(output.as_glob(asked)) if os.path.getmtime(p) >= since - 1] if unnamed else []
     for path in (*reversed(log.reports), *(path for path in guessed if path.endswith(".nsys-rep"))):
         report = inspect(path)
         return replace(report, state=ReportState.ELSEWHERE) if log.misplaced and report.size else report

@@ -2,7 +2,7 @@
 
 import msgspec
 
-from nsysdoc.model.terms import Finding, Phase, Verdict
+from nsysdoc.model.terms import Finding, Phase, Term, Verdict
 
 
 class Fix(msgspec.Struct, frozen=True):
@@ -37,3 +37,19 @@ class Answer(msgspec.Struct, frozen=True):
     ruled_out: tuple[str, ...] = ()
     app_runs: int = 0
     stopped_by: str = ""
+
+
+class CheckStatus(Term):
+    OK = "ok"
+    WARNING = "warning"
+    FAILURE = "failure"
+    UNKNOWN = "could not look"
+
+
+class Check(msgspec.Struct, frozen=True):
+    """One line of `nsysdoc check`."""
+
+    name: str
+    status: CheckStatus
+    detail: str
+    cure: str = ""

@@ -1,20 +1,21 @@
 """The user's command, and the changes that trials make to it."""
 
 from nsysdoc.model.terms import Frozen, Term
+from nsysdoc.model.text import UserText
 
 
 class Flag(Frozen, frozen=True):
-    name: str  # the long name, without dashes
-    value: str
-    words: tuple[str, ...]  # as typed
+    name: UserText  # the long name, without dashes
+    value: UserText
+    words: tuple[UserText, ...]  # as typed
     mangled: bool = False  # typed in a way that nsys does not read as this flag
 
 
 class Command(Frozen, frozen=True):
-    nsys: str  # how a pasted line should call nsys
+    nsys: UserText  # how a pasted line should call nsys
     flags: tuple[Flag, ...] = ()
-    app: tuple[str, ...] = ()
-    assignments: tuple[str, ...] = ()  # NAME=VALUE words in front of the command
+    app: tuple[UserText, ...] = ()
+    assignments: tuple[UserText, ...] = ()  # NAME=VALUE words in front of the command
     filed: tuple[Flag, ...] = ()  # from --command-file; the command line overrides them
 
     def value(self, name: str, default: str = "") -> str:
@@ -42,9 +43,11 @@ class Edit(Term):
 
 class Change(Frozen, frozen=True):
     edit: Edit
-    name: str = ""
-    value: str = ""
+    name: UserText = ""
+    value: UserText = ""
 
 
 Changes = tuple[Change, ...]
 FLAG_EDITS = (Edit.UNTRACE, Edit.TRACE, Edit.SET_FLAG, Edit.UNSET_FLAG)
+FRESH_TMPDIR = (Change(Edit.TMPDIR),)
+NO_SAMPLING = (Change(Edit.SET_FLAG, "sample", "none"), Change(Edit.SET_FLAG, "cpuctxsw", "none"))

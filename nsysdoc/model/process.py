@@ -3,11 +3,13 @@
 import signal
 
 from nsysdoc.model.terms import Frozen, Phase, Term
+from nsysdoc.model.text import OwnText, UserText
 
 
 class Role(Term):
     CLI = "cli"
     HELPER = "helper"  # a program that nsys runs for itself, such as df
+    CALLBACK = "callback"  # a command of the user's that nsys runs, as for --after-report-ready
     AGENT_LAUNCHER = "agent-launcher"
     AGENT = "agent"
     IMPORTER = "importer"
@@ -36,9 +38,9 @@ class Wait(Term):
 
 class Thread(Frozen, frozen=True):
     tid: int
-    name: str
+    name: UserText
     wait: Wait
-    wchan: str = ""
+    wchan: OwnText = ""
     switches: int = 0
 
 
@@ -62,20 +64,29 @@ def signal_name(number: int) -> str:
         return f"signal {number}"
 
 
+def fatal_signal(exit_code: int) -> str:
+    """The signal that an exit code stands for. nsys, like a shell, passes one on as 128 and its number."""
+    number = -exit_code if exit_code < 0 else exit_code - 128
+    return signal_name(number) if 0 < number < 32 else ""
+
+
 class Process(Frozen, frozen=True):
     pid: int
     ppid: int
-    name: str
+    name: UserText
     role: Role
-    state: str
+    state: OwnText
     cpu: float = 0.0  # seconds, with those of reaped children
     io: int = 0  # bytes read and written; only sampled while the report is made
-    argv: tuple[str, ...] = ()
+    argv: tuple[UserText, ...] = ()
     threads: tuple[Thread, ...] = ()  # empty when they were not looked at
     signals: Signals = Signals()
-    listens: tuple[str, ...] = ()
-    peers: tuple[str, ...] = ()  # the far ends of its TCP connections outside the run
-    libraries: tuple[str, ...] = ()  # neither nsys's own nor the C runtime; only in snapshots
+    listens: tuple[UserText, ...] = ()
+    peers: tuple[UserText, ...] = ()  # the far ends of its TCP connections outside the run
+    libraries: tuple[UserText, ...] = ()  # neither nsys's own nor the C runtime; only in snapshots
+    session: int = 0  # the id of the nsys session that it belongs to, if any
+    exit_status: int | None = None  # of its main thread, as wait() would give it, once that has ended
+    age: float = 0.0  # seconds; only in snapshots
 
     @property
     def dead(self) -> bool:
@@ -86,23 +97,38 @@ class Process(Frozen, frozen=True):
 class Lock(Frozen, frozen=True):
     """nsys's session lock, while a process of the run holds it or waits for it."""
 
-    path: str
+    path: UserText
     holder: int
-    holder_name: str = ""
-    holder_state: str = ""
+    holder_name: UserText = ""
+    holder_state: OwnText = ""
     waiter: int | None = None
     state_size: int | None = None  # of the state file that the lock guards
 
 
-class Sample(Frozen, frozen=True):
+class Session(Frozen, frozen=True):
+    id: int  # the pid of its CLI, or of its agent if the CLI was never seen
+    phase: Phase = Phase.PREFLIGHT
+    collecting: bool = False
+    steps: int = 0  # progress messages in the CLI's log so far
+    app_pid: int | None = None
+    logged: bool = False  # the phase comes from the CLI's log, and not from the processes alone
+
+
+class Sample(Frozen, frozen=True, tag="sample"):
+    """Each probe fills one field. `phase`, `collecting` and `steps` sum up the sessions."""
+
     at: float
     phase: Phase
     processes: tuple[Process, ...] = ()
     lock: Lock | None = None
-    loopback: str = ""  # why 127.0.0.1 cannot be reached; only probed while the CLI connects
+    loopback: OwnText = ""  # why 127.0.0.1 cannot be reached; only probed while the CLI connects
     collecting: bool = False
     output: int = 0  # bytes printed so far, where known
-    steps: int = 0  # progress messages in the CLI's log so far
+    steps: int = 0
+    sessions: tuple[Session, ...] = ()
+    ready: bool = False  # the program has said that it is
+    cuda_users: tuple[int, ...] = ()  # all that have had a CUDA context while nsys collected
+    number: int = 0
 
     def having(self, *roles: Role) -> list[Process]:
         return [process for process in self.processes if process.role in roles]
@@ -111,4 +137,4 @@ class Sample(Frozen, frozen=True):
         return [process for process in self.having(*roles) if not process.dead]
 
 
-NSYS_ROLES = tuple(role for role in Role if role is not Role.APP)
+NSYS_ROLES = tuple(role for role in Role if role not in (Role.APP, Role.CALLBACK))

@@ -2,24 +2,25 @@
 
 from nsysdoc.model.command import Command
 from nsysdoc.model.terms import Frozen, Term
+from nsysdoc.model.text import OwnText, UserText
 from nsysdoc.model.trial import Trial
 
 
 class Folder(Frozen, frozen=True):
-    path: str
+    path: UserText
     exists: bool = False
     writable: bool = False
     free: int | None = None
     owner: int | None = None
-    problem: str = ""  # why it is not writable
+    problem: OwnText = ""  # why it is not writable
 
 
 class Install(Frozen, frozen=True):
-    path: str
-    version: str = ""
-    importer: str = ""
-    importer_error: str = ""  # what the loader says, in the user's environment
-    importer_error_clean: str = ""  # the same with an empty environment
+    path: UserText
+    version: OwnText = ""
+    importer: UserText = ""
+    importer_error: UserText = ""  # what the loader says, in the user's environment
+    importer_error_clean: UserText = ""  # the same with an empty environment
 
 
 class OutputState(Term):
@@ -32,12 +33,13 @@ class OutputState(Term):
 class Output(Frozen, frozen=True):
     """Where the user asked for the report."""
 
-    path: str = ""
+    path: UserText = ""
     state: OutputState = OutputState.FREE
+    varying_folder: bool = False  # its folder has %p or %n in its name, so nobody can make it beforehand
 
 
 class Rank(Frozen, frozen=True):
-    launcher: str
+    launcher: OwnText
     rank: int
     size: int
 
@@ -45,41 +47,41 @@ class Rank(Frozen, frozen=True):
 class Host(Frozen, frozen=True):
     nsys: Install = Install("")
     other_installs: tuple[Install, ...] = ()
-    flags: tuple[str, ...] = ()  # those that this nsys lists in its help
-    status: str = ""  # nsys status -e
-    gpus: tuple[str, ...] = ()
-    driver: str = ""
-    driver_cuda: str = ""  # the newest CUDA that the driver supports
-    nsys_cuda: str = ""  # the newest CUDA that nsys has a CUPTI for
-    nvml: str = ""
-    nvml_target: str = ""  # with links resolved
-    name: str = ""
-    system: str = ""
-    kernel: str = ""
-    machine: str = ""
-    container: tuple[str, ...] = ()
+    flags: tuple[OwnText, ...] = ()  # those that this nsys lists in its help
+    status: UserText = ""  # nsys status -e
+    gpus: tuple[UserText, ...] = ()
+    driver: OwnText = ""
+    driver_cuda: OwnText = ""  # the newest CUDA that the driver supports
+    nsys_cuda: OwnText = ""  # the newest CUDA that nsys has a CUPTI for
+    nvml: UserText = ""
+    nvml_target: UserText = ""  # with links resolved
+    name: UserText = ""
+    system: UserText = ""
+    kernel: UserText = ""
+    machine: OwnText = ""
+    container: tuple[OwnText, ...] = ()
     uid: int = 0
-    capabilities: tuple[str, ...] = ()  # those that matter to profiling
+    capabilities: tuple[OwnText, ...] = ()  # those that matter to profiling
     seccomp: int | None = None
     perf_paranoid: int | None = None
-    limits: dict[str, tuple[int, int]] = {}  # soft and hard; -1 is unlimited
+    limits: dict[OwnText, tuple[int, int]] = {}  # soft and hard; -1 is unlimited
     memory_limit: int | None = None
     ignored_signals: tuple[int, ...] = ()
     blocked_signals: tuple[int, ...] = ()
-    system_preloads: tuple[str, ...] = ()
-    environment: dict[str, str] = {}
+    system_preloads: tuple[UserText, ...] = ()
+    environment: dict[UserText, UserText] = {}
     tmpdir: Folder = Folder("")
     tmp: Folder = Folder("")
     shm: Folder = Folder("")
     state_folder: Folder = Folder("")  # or the nearest part of its path that exists
-    state_files: dict[str, int] = {}
-    lock_holder: str = ""  # only `check` looks
-    loopback: str = ""  # why 127.0.0.1 cannot be reached
-    spare_folder: str = ""  # where a fix may make a folder of its own
+    state_files: dict[UserText, int] = {}
+    lock_holder: UserText = ""  # only `check` looks
+    loopback: OwnText = ""  # why 127.0.0.1 cannot be reached
+    spare_folder: UserText = ""  # where a fix may make a folder of its own
     output: Output = Output()
-    stdin: str = ""
+    stdin: OwnText = ""
     rank: Rank | None = None
-    unanswered: tuple[str, ...] = ()  # probes that did not return in time
+    unanswered: tuple[OwnText, ...] = ()  # probes that did not return in time
 
 
 class Source(Term):
@@ -94,4 +96,4 @@ class Record(Frozen, frozen=True):
     command: Command
     host: Host = Host()
     trials: tuple[Trial, ...] = ()
-    stopped_by: str = ""  # the signal or limit that ended the search early
+    stopped_by: UserText = ""  # the signal or limit that ended the search early

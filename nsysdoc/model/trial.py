@@ -1,8 +1,14 @@
 """One run: what was planned, and what was seen."""
 
+from typing import Annotated, NamedTuple
+
+from msgspec import field
+
 from nsysdoc.model.command import Changes
 from nsysdoc.model.process import Role, Sample
-from nsysdoc.model.terms import Finding, Frozen, Phase, Term
+from nsysdoc.model.recording import Recording
+from nsysdoc.model.terms import Finding, Frozen, Phase, Term, Verdict
+from nsysdoc.model.text import OWN, OwnText, UserText
 
 
 class Purpose(Term):
@@ -15,8 +21,8 @@ class Purpose(Term):
     BISECT = "bisect"
     VERIFY = "verify"
     REDUCE = "reduce"  # in search of the fewest flags that still fail
-    ACCOMPLICE = "environment"  # in search of what a flag's fault needs from the environment
-    MATRIX = "ladder"
+    ENVIRONMENT = "environment"  # in search of what a flag's fault needs from the environment
+    LADDER = "ladder"
 
 
 class Plan(Frozen, frozen=True):
@@ -25,50 +31,39 @@ class Plan(Frozen, frozen=True):
     stand_in: bool = False
     against: int = 0  # the number of the failed trial that this one follows up
     full_log: bool = False
-    limits: tuple[tuple[str, float], ...] = ()  # time limits that earlier trials justify shortening
-    row: str = ""  # its name in NVIDIA's ladder
+    limits: tuple[tuple[OwnText, float], ...] = ()  # time limits that earlier trials justify shortening
+    row: OwnText = ""  # its name in NVIDIA's ladder
+
+    @property
+    def is_control(self) -> bool:
+        return self.purpose is Purpose.CONTROL
 
     @property
     def key(self) -> tuple[object, ...]:
         """Equal for plans that run the same thing."""
-        return frozenset(self.changes), self.stand_in, self.purpose is Purpose.CONTROL, self.row
-
-
-class StallKind(Term):
-    LOST_SIGNAL = "lost-signal"
-    LOCK_WAIT = "lock-wait"
-    LOCK_KEPT = "lock-kept"
-    HELPER = "helper"
-    LOOPBACK = "loopback"
-    DEADLOCK = "deadlock"
-    STOPPED = "stopped"
-    INJECTED_THREADS = "injected-threads"
-    ORPHANS = "orphans"
-    LAUNCHER_DIED = "launcher-died"
-    NETWORK = "network"
-    IDLE = "idle"
-    TIMEOUT = "timeout"
+        return frozenset(self.changes), self.stand_in, self.is_control, self.row
 
 
 class Stall(Frozen, frozen=True):
-    kind: StallKind
+    kind: OwnText  # each family of faults declares its own
     phase: Phase
     at: float
     held: float  # for how long the state had lasted
     proven: bool  # False: only a time limit ran out
+    session: int = 0
 
 
-class Rest(Term):
+class StopReason(Term):
     """Why a run that showed no fault was not watched to its end."""
 
     SERVING = "serving"
     READY = "ready"
-    OBSERVED = "observed"
+    OBSERVED = "observed"  # the time for it was up, and it had not been seen to make progress
     INPUT = "input"
     WAITING = "waiting"
     QUIET = "quiet"
     BUSY = "busy"
-    WORKING = "working"  # busy, and still printing or starting processes
+    WORKING = "working"  # it was making progress
 
 
 class Mark(Frozen, frozen=True):
@@ -80,7 +75,7 @@ class Span(Frozen, frozen=True):
     """The life of one process, as far as sampling saw it."""
 
     pid: int
-    name: str
+    name: UserText
     role: Role
     start: float
     end: float
@@ -89,22 +84,23 @@ class Span(Frozen, frozen=True):
 class LogFacts(Frozen, frozen=True):
     """What the CLI's log says."""
 
-    version: str = ""
+    version: OwnText = ""
     phase: Phase | None = None
-    state: str = ""  # the session's last state
+    state: OwnText = ""  # the session's last state
     collected: bool = False
     app_pid: int | None = None
     app_ended: bool = False
     app_failed: bool = False
     finished: bool = False
-    reports: tuple[str, ...] = ()
-    streams: tuple[str, ...] = ()  # .qdstrm files
+    reports: tuple[UserText, ...] = ()
+    streams: tuple[UserText, ...] = ()  # .qdstrm files
     misplaced: bool = False  # the output file could not be made
-    milestones: tuple[str, ...] = ()
-    errors: tuple[str, ...] = ()  # without those that healthy runs log too
-    last: str = ""
-    session: str = ""  # its number
-    exec_error: str = ""  # why nsys-launcher could not become the app; from the launcher's log
+    milestones: tuple[UserText, ...] = ()
+    errors: tuple[UserText, ...] = ()  # without those that healthy runs log too
+    last: UserText = ""
+    session: OwnText = ""  # its number
+    exec_error: UserText = ""  # why nsys-launcher could not become the app; from the launcher's log
+    marks: tuple[Mark, ...] = ()  # timed from the log's first record
 
 
 class ReportState(Term):
@@ -117,33 +113,49 @@ class ReportState(Term):
 
 class Report(Frozen, frozen=True):
     state: ReportState
-    path: str = ""
+    path: UserText = ""
     size: int = 0
-    detail: str = ""
+    detail: UserText = ""
     kernels: int = 0
     complete: bool = True
-    findings: tuple[Finding, ...] = ()
+    findings: Annotated[tuple[Finding, ...], OWN] = ()
+
+
+class Outcome(NamedTuple):
+    verdict: Verdict
+    phase: Phase | None = None
+
+    @property
+    def good(self) -> bool:
+        """Whether nsys did its part."""
+        return self.verdict in (Verdict.HEALTHY, Verdict.APP_PROBLEM)
 
 
 class Trial(Frozen, frozen=True):
+    """`marks`, `spans`, `snapshot` and how it was ended are derived from `recording` (see faults.core.replay).
+
+    They are stored too, for bundles that have no recording.
+    """
+
     number: int
     plan: Plan
-    command: str
+    command: UserText
     seconds: float
     marks: tuple[Mark, ...] = ()
     exit_code: int | None = None  # negative for a signal; None if it did not end by itself
     stall: Stall | None = None
-    rest: Rest | None = None
-    rested_after: float = 0.0  # how long the app had been in that state
+    stop_reason: StopReason | None = field(default=None, name="rest")
+    stopped_after: float = field(default=0.0, name="rested_after")  # how long the app had been in that state
     cut_short: bool = False  # by a signal or the budget
     snapshot: Sample | None = None
     spans: tuple[Span, ...] = ()
     log: LogFacts = LogFacts()
     report: Report | None = None
-    output: str = ""  # the end of what was printed
-    stacks: str = ""
+    output: UserText = ""  # the end of what was printed
+    stacks: UserText = ""
     missed_ready: bool = False  # --ready was given, and never matched
-    overheard: tuple[tuple[str, ...], ...] = ()  # words in which to look for secrets; never stored in a bundle
+    secret_sources: tuple[tuple[UserText, ...], ...] = ()  # words that may hold secrets; never in a bundle
+    recording: Recording | None = None  # a bundle stores it in a file of its own
 
     @property
     def phase(self) -> Phase:
@@ -152,3 +164,13 @@ class Trial(Frozen, frozen=True):
     @property
     def app_started(self) -> bool:
         return any(not mark.phase.before_app for mark in self.marks)
+
+    @property
+    def seconds_in_app(self) -> float:
+        """From the program's start until it ended, or was given up or stopped."""
+        began = next((mark.at for mark in self.marks if not mark.phase.before_app), self.seconds)
+        ended = next((mark.at for mark in self.marks if mark.phase is Phase.REPORT), self.seconds)
+        return max((self.snapshot.at if self.snapshot else ended) - began, 0.0)
+
+    def stalled(self, *kinds: str) -> bool:
+        return bool(self.stall and self.stall.kind in kinds)

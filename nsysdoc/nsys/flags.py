@@ -180,7 +180,7 @@ def lingers(command: Command) -> bool:
 
 def ends_app(command: Command, exit_code: int) -> bool:
     """Whether this exit code is only nsys ending the app after its collection window, as it was told to."""
-    kill = command.value("kill", "sigterm")
+    kill = command.value("kill", "sigterm").lower()
     number = int(kill) if kill.isdecimal() and len(kill) < 3 else {"sigterm": 15, "sigkill": 9}.get(kill)
     windowed = seconds_of(command, "duration") > 0 or has_capture_range(command)
     return windowed and number is not None and exit_code == 128 + number

@@ -17,6 +17,8 @@ STATE_FOLDER = "nvidia/nsight_systems"  # under TMPDIR
 LOCK_NAME = "NSys-SessionManager.lock"
 NVML = "libnvidia-ml.so.1"
 REPORT_START, REPORT_END = b"NVIDIA Tegra Profiler Report", b"[END]"
+CALLBACK_VARIABLE = "NSYS_CALLBACK_NAME"  # nsys sets it for the commands of --after-report-ready and its like
+_ROLE_BY_NAME = {"nsys-launcher": Role.LAUNCHER, "nsys-tee": Role.TEE, "QdstrmImporter": Role.IMPORTER}
 _C_RUNTIME = re.compile(r"(ld-linux.*|ld-[\d.]+|lib(c|m|dl|rt|util|pthread|gcc_s)(-[\d.]+)?)\.so")
 
 
@@ -38,19 +40,15 @@ def is_foreign(library: str, nsys_folder: str) -> bool:
 
 
 def role_of(name: str, argv: Sequence[str], parent: Role | None, *, is_nsys: bool) -> Role | None:
-    """A process's role, or None for an orphan that nothing identifies."""
-    if parent is Role.APP:
-        return Role.APP
+    """A process's role, or None if nothing identifies it. `parent` is None where that is in no session."""
+    if parent in (Role.APP, Role.CALLBACK):
+        return parent
     if parent is Role.LAUNCHER:
         return Role.TEE if name == "nsys-tee" else Role.APP
     if "--start-agent" in argv or (parent is Role.CLI and name == "nsys" and not argv):
         return Role.AGENT_LAUNCHER if parent is Role.CLI else Role.AGENT
-    if name == "nsys-launcher":
-        return Role.LAUNCHER
-    if name == "nsys-tee":
-        return Role.TEE
-    if name == "QdstrmImporter":
-        return Role.IMPORTER
+    if name in _ROLE_BY_NAME:
+        return _ROLE_BY_NAME[name]
     if is_nsys and parent in (None, Role.HELPER) and "profile" in argv[1:2]:
         return Role.CLI
     return None if parent is None else Role.HELPER

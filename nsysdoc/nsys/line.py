@@ -6,14 +6,24 @@ from dataclasses import dataclass
 
 from msgspec.structs import replace
 
-from nsysdoc.config import Matrix
+from nsysdoc.config import Settings
 from nsysdoc.model.command import Changes, Command, Edit, Flag
 from nsysdoc.model.record import Record
-from nsysdoc.model.trial import Plan, Purpose
+from nsysdoc.model.trial import Plan
 from nsysdoc.nsys.flags import WINDOW, spell
 
 LIST_VARIABLES = ("LD_PRELOAD", "LD_LIBRARY_PATH")
 FOLDER = "nsys_dir"  # the shell variable that holds a fix's own folder
+SHELL_WORDS = (
+    "nsys profile",
+    "mktemp -d",
+    "mkdir -p",
+    "&& touch",
+    "ln -s /bin/false",
+    "--default-signal",
+    "prlimit --",
+    FOLDER,
+)
 _NOWHERE = "/nonexistent"  # nsys refuses an empty value in -e
 
 
@@ -88,12 +98,12 @@ def fits_flag(value: str) -> bool:
     return bool(value) and "," not in value
 
 
-def tracers(command: Command, matrix: Matrix) -> list[str]:
+def tracers(command: Command, settings: Settings) -> list[str]:
     typed = command.value("trace")
-    return [name for name in typed.split(",") if name not in ("", "none")] if typed else list(matrix.default_tracers)
+    return [name for name in typed.split(",") if name not in ("", "none")] if typed else list(settings.default_tracers)
 
 
-def edited(command: Command, changes: Changes, matrix: Matrix, *, stand_in: bool = False) -> Command:
+def edited(command: Command, changes: Changes, settings: Settings, *, stand_in: bool = False) -> Command:
     """The command with the changes to its flags, its nsys and its app applied."""
     flags, filed = list(command.flags), command.filed
 
@@ -101,7 +111,7 @@ def edited(command: Command, changes: Changes, matrix: Matrix, *, stand_in: bool
         at = next((index for index, old in enumerate(flags) if old.name == name), len(flags))
         flags[at:] = [*([flag] if flag else []), *(old for old in flags[at:] if old.name != name)]
 
-    traced = before = tracers(command, matrix)
+    traced = before = tracers(command, settings)
     for change in changes:
         if change.edit is Edit.REPAIR:
             flags[:] = [spell(flag.name, flag.value) if flag.mangled else flag for flag in flags]
@@ -120,7 +130,7 @@ def edited(command: Command, changes: Changes, matrix: Matrix, *, stand_in: bool
         put("trace", spell("trace", ",".join(traced) or "none"))
     if stand_in:
         flags = [flag for flag in flags if flag.name not in WINDOW]
-    return replace(command, flags=tuple(flags), filed=filed, app=matrix.stand_in if stand_in else command.app)
+    return replace(command, flags=tuple(flags), filed=filed, app=settings.stand_in if stand_in else command.app)
 
 
 def build(command: Command, changes: Changes, environment: Mapping[str, str], spare_folder: str) -> Line:
@@ -158,10 +168,10 @@ def build(command: Command, changes: Changes, environment: Mapping[str, str], sp
     )
 
 
-def shown(record: Record, plan: Plan, matrix: Matrix) -> str:
+def shown(record: Record, plan: Plan, settings: Settings) -> str:
     """A plan as a line to paste."""
-    command = edited(record.command, plan.changes, matrix, stand_in=plan.stand_in)
-    if plan.purpose is Purpose.CONTROL:
+    command = edited(record.command, plan.changes, settings, stand_in=plan.stand_in)
+    if plan.is_control:
         return join(command.app)
     return build(command, plan.changes, record.host.environment, record.host.spare_folder).text()
 

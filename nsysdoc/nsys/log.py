@@ -10,7 +10,7 @@ from functools import cache
 
 from nsysdoc.config import Strict, load
 from nsysdoc.model.terms import Phase
-from nsysdoc.model.trial import LogFacts
+from nsysdoc.model.trial import LogFacts, Mark
 from nsysdoc.nsys.flags import version_in
 
 HEADER = re.compile(r"([IWEF])(\d\d):(\d\d):(\d\d)[:.](\d{3})\|(\w*)\|PID *(\d+)\|TID *\d+\|[^|]{0,200}?\]:")
@@ -113,6 +113,7 @@ class LogReader:
             tuple(self._errors),
             self._last,
             self._session,
+            marks=tuple(Mark(phase, round(at, 3)) for phase, at in self.marks.items()),
         )
 
     def feed(self, line: str) -> None:

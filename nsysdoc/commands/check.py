@@ -1,0 +1,109 @@
+"""The work of `check`: all the facts, and one real trial."""
+
+import importlib.util
+import json
+import shutil
+import sys
+import time
+from dataclasses import dataclass
+from pathlib import Path
+
+from msgspec.structs import replace
+
+from nsysdoc.commands.diagnose import FACTS_SECONDS
+from nsysdoc.config import Settings
+from nsysdoc.control.trial import TrialSetup, run_trial
+from nsysdoc.errors import UsageError
+from nsysdoc.experiment.checklist import checklist
+from nsysdoc.experiment.verdict import diagnose
+from nsysdoc.host import facts, gpu_main
+from nsysdoc.host.inherited import Interrupts
+from nsysdoc.host.inputs import Inputs
+from nsysdoc.host.keeper import ask
+from nsysdoc.model.answer import Answer, Check, CheckStatus
+from nsysdoc.model.record import Output, Record
+from nsysdoc.model.terms import Confidence, Finding, Verdict
+from nsysdoc.model.trial import Plan, Purpose
+from nsysdoc.nsys.false_starts import MAX_FALSE_STARTS, is_false_start
+
+_BUDGET = 120.0
+_GPU_SECONDS = 30.0
+# Not as a script, whose folder would come first on its import path.
+_GPU_PROGRAM = (sys.executable, "-c", f"import runpy; runpy.run_path({gpu_main.__file__!r}, run_name='__main__')")
+
+
+@dataclass(frozen=True)
+class Examination:
+    record: Record
+    answer: Answer
+    checks: list[Check]
+    launch_queue: int | None = None
+
+
+def examine(record: Record, settings: Settings, scratch: Path, interrupts: Interrupts, *, gpu: bool) -> Examination:
+    if gpu and not (importlib.util.find_spec("cuda") and importlib.util.find_spec("cuda.bindings")):
+        raise UsageError("--gpu needs NVIDIA's cuda-bindings", "Install it: pip install cuda-bindings")
+    # The lock is looked at before any probe of ours can hold it.
+    host = replace(record.host, lock_holder=facts.lock_holder(record.host), output=Output())
+    record = replace(record, host=host)
+    setup = TrialSetup(scratch, settings, interrupts, Inputs(inherit=False), time.monotonic() + _BUDGET)
+    with facts.SlowFacts(host.nsys.path, host.environment, all_installs=True) as slow:
+        record = _with_trial(record, setup)
+        record = replace(record, host=slow.added_to(host, FACTS_SECONDS))
+    answer = diagnose(record, settings)
+    if not gpu or interrupts.noted:
+        return Examination(record, answer, checklist(record, answer))
+    measured, capacity = _measure_queue(record, interrupts)
+    checks = [*checklist(record, answer), measured]
+    if answer.verdict is not Verdict.HEALTHY:
+        return Examination(
+            record, answer, [*checks, Check("kernels", CheckStatus.UNKNOWN, "the trial run failed")], capacity
+        )
+    if measured.status is CheckStatus.FAILURE:
+        finding = Finding("no-cuda", f"CUDA cannot be used: {measured.detail}", Confidence.CONFIRMED, (), measured.cure)
+        failed = replace(
+            answer, verdict=Verdict.FAILURE, summary="nsys works, but the GPU does not", findings=(finding,)
+        )
+        return Examination(record, failed, checks)
+    # A record is of one command, so the GPU's trial takes the place of the first.
+    shutil.rmtree(scratch / "trials")
+    record = replace(record, command=replace(record.command, app=_GPU_PROGRAM), trials=())
+    record = _with_trial(record, setup)
+    answer, report = diagnose(record, settings), record.trials[-1].report
+    if answer.verdict is Verdict.HEALTHY and report and report.kernels:
+        return Examination(
+            record, answer, [*checks, Check("kernels", CheckStatus.OK, f"nsys captured {report.kernels:,}")], capacity
+        )
+    if answer.verdict is Verdict.HEALTHY:
+        answer = replace(answer, verdict=Verdict.INCONCLUSIVE, summary="no kernel could be found in nsys's report")
+    return Examination(record, answer, [*checks, Check("kernels", CheckStatus.FAILURE, answer.summary)], capacity)
+
+
+def _with_trial(record: Record, setup: TrialSetup) -> Record:
+    for _ in range(MAX_FALSE_STARTS):
+        record = replace(record, trials=(*record.trials, run_trial(setup, record, Plan(Purpose.FIRST, full_log=True))))
+        if not is_false_start(record.trials[-1]):
+            break
+    return record
+
+
+def _measure_queue(record: Record, interrupts: Interrupts) -> tuple[Check, int | None]:
+    code, text = ask(_GPU_PROGRAM, record.host.environment, _GPU_SECONDS, wake=interrupts.fd)
+    try:
+        said = json.loads(text.splitlines()[-1])
+    except (ValueError, IndexError):
+        said = {"error": f"no answer in {_GPU_SECONDS:.0f} s" if code is None else f"the probe exited with {code}"}
+    if "error" in said:
+        cure = "Docker: --gpus all. Pod: resources.limits with nvidia.com/gpu."
+        return Check("launch queue", CheckStatus.FAILURE, said["error"], cure), None
+    capacity, scale = said["capacity"], record.host.environment.get("CUDA_SCALE_LAUNCH_QUEUES")
+    if capacity is None:
+        return Check("launch queue", CheckStatus.UNKNOWN, f"no launch blocked on the {said['gpu']}"), None
+    if capacity == 0:
+        return Check(
+            "launch queue", CheckStatus.WARNING, "every launch waits for its kernel", "Unset CUDA_LAUNCH_BLOCKING."
+        ), 0
+    detail = (
+        f"{capacity:,} launches fit on the {said['gpu']}{f', with CUDA_SCALE_LAUNCH_QUEUES={scale}' if scale else ''}"
+    )
+    return Check("launch queue", CheckStatus.OK, detail), capacity

@@ -1,0 +1,79 @@
+"""Reading what was sent, and reasoning about it again with today's rules."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from nsysdoc.bundle.read import Received, read
+from nsysdoc.config import default_settings
+from nsysdoc.errors import BundleError, UsageError
+from nsysdoc.experiment import compare
+from nsysdoc.experiment.compare import Difference, Group, Member
+from nsysdoc.experiment.raw_logs import explain_logs
+from nsysdoc.experiment.verdict import diagnose
+from nsysdoc.model.answer import Answer
+from nsysdoc.model.terms import Verdict
+
+
+@dataclass(frozen=True)
+class Explanation:
+    answer: Answer  # of the only, the bad or the oddest one
+    bundle: str | None = None
+    differences: Sequence[Difference] = ()
+    groups: Sequence[Group] = ()
+    warnings: list[str] = field(default_factory=list)
+
+
+def explain_all(paths: Sequence[Path]) -> Explanation:
+    received, warnings = [], []
+    for path in paths:
+        try:
+            one = read(path)
+            received.append((one, _answer(one)))
+        except BundleError as error:
+            if len(paths) <= 2:
+                raise
+            warnings.append(f"left out: {error}")  # one broken bundle must not hide the other ranks
+    if not received:
+        raise BundleError(warnings[0].removeprefix("left out: "), "None of the others could be read either.")
+    members = [Member(str(one.path), one.record, answer) for one, answer in received if one.record]
+    if not members and (len(received) != 2 or not all(one.has_cli for one, _ in received)):
+        return Explanation(explain_logs([log for one, _ in received for log in one.logs]), warnings=warnings)
+    if len(received) == 1:
+        return Explanation(received[0][1], members[0].name, warnings=warnings)
+    ranked = [member for member in members if member.record.host.rank]
+    if len(received) == 2 and len(ranked) < 2:
+        return _pair(*received)
+    if len(members) < len(received):
+        raise UsageError("raw logs cannot be grouped with bundles", "Explain the logs by themselves.")
+    grouped = compare.groups(members)
+    sizes = {member.record.host.rank.size for member in ranked if member.record.host.rank}
+    seen = {rank for group, _ in grouped for rank in group.ranks}
+    if len(sizes) == 1 and (missing := [rank for rank in range(min(*sizes, 100_000)) if rank not in seen]):
+        warnings.append(f"no bundle from rank {compare.spans(missing)}")
+    first, answer = grouped[0]
+    return Explanation(answer, first.bundles[0], first.differences, [group for group, _ in grouped], warnings)
+
+
+def _answer(received: Received) -> Answer:
+    if received.record is None:
+        return explain_logs(received.logs)
+    try:
+        return diagnose(received.record, default_settings())
+    except (LookupError, ValueError, ArithmeticError, StopIteration) as error:
+        raise BundleError(f"{received.path} is damaged: its record contradicts itself ({error!r})") from None
+
+
+def _pair(good: tuple[Received, Answer], bad: tuple[Received, Answer]) -> Explanation:
+    warnings = []
+    if bad[1].verdict is Verdict.HEALTHY and good[1].verdict is not Verdict.HEALTHY:
+        good, bad = bad, good
+        warnings.append(f"{good[0].path} is the healthy one, so it is taken as GOOD")
+    elif good[1].verdict is not Verdict.HEALTHY:
+        warnings.append(f"{good[0].path} is not healthy either: {good[1].summary}")
+    if good[0].record and bad[0].record:
+        found = compare.differences([good[0].record], [bad[0].record], bad[1].culprits)
+    else:
+        warnings.append("raw logs say little of their machine; two bundles would show much more")
+        found = compare.log_differences(good[0].cli_log, bad[0].cli_log)
+    return Explanation(bad[1], str(bad[0].path) if bad[0].record else None, found, warnings=warnings)

@@ -1,0 +1,56 @@
+"""Leaving a bundle, wherever one can be left."""
+
+import hashlib
+import os
+import pwd
+from dataclasses import replace
+from pathlib import Path
+
+from nsysdoc.bundle.format import Packing, Written
+from nsysdoc.bundle.write import write_bundle
+from nsysdoc.config import Settings
+from nsysdoc.errors import BundleError
+from nsysdoc.host import proc
+from nsysdoc.host.folders import bounded
+from nsysdoc.model.record import Record
+
+
+def pack(record: Record, settings: Settings, scratch: Path | None, packing: Packing) -> Written:
+    """In the place that was asked for, or else in the spare folder."""
+    aliases = _aliases(record)
+    try:
+        return write_bundle(record, settings, scratch, aliases, packing)
+    except BundleError as error:
+        if not record.host.spare_folder:
+            raise
+        try:
+            written = write_bundle(
+                record, settings, scratch, aliases, replace(packing, destination=Path(record.host.spare_folder))
+            )
+        except BundleError:
+            raise error from None
+        return replace(written, warnings=[str(error), *written.warnings])
+
+
+def _aliases(record: Record) -> dict[str, str]:
+    environment, name = record.host.environment, record.host.name
+    # The same for every bundle from one machine, and salted with a secret that no bundle holds.
+    salt = proc.read("/proc/sys/kernel/random/boot_id") or os.urandom(16).hex()
+    host = f"<host-{hashlib.sha256(os.fsencode(salt + name)).hexdigest()[:6]}>"
+    users = [environment.get(variable, "") for variable in ("USER", "LOGNAME", "SUDO_USER")]
+    user, home = bounded(lambda: _account(record.host.uid), 1.0, ("", ""))  # a lookup through LDAP can hang
+    folders = {environment.get("PWD", ""): "<cwd>", proc.link("/proc/self/cwd"): "<cwd>"}
+    return {
+        **folders,
+        **dict.fromkeys((home, environment.get("HOME", "").rstrip("/")), "<home>"),
+        **dict.fromkeys((user, *users), "<user>"),
+        **dict.fromkeys((name, name.partition(".")[0]), host),
+    }
+
+
+def _account(uid: int) -> tuple[str, str]:
+    try:
+        entry = pwd.getpwuid(uid)
+    except KeyError:
+        return "", ""
+    return entry.pw_name, entry.pw_dir

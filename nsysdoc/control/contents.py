@@ -1,0 +1,39 @@
+"""Opening a trial's report, to see that it can be read and that it holds what the app did."""
+
+from collections.abc import Collection, Mapping
+from pathlib import Path
+
+from msgspec.structs import replace
+
+from nsysdoc.errors import TraceError
+from nsysdoc.host import reports
+from nsysdoc.model.trial import Report, ReportState
+from nsysdoc.trace import completeness
+from nsysdoc.trace.export import opened
+
+MAX_SIZE = 200 << 20  # a larger report takes too long to export, and is checked only for being whole
+_TIMEOUT = 60.0
+
+
+def look_inside(
+    report: Report, nsys: str, environment: Mapping[str, str], cuda_users: Collection[int], stopped: bool, wake: int
+) -> Report:
+    if report.state is not ReportState.GOOD or report.size > MAX_SIZE:
+        return report
+    database = Path(report.path).with_name("contents.sqlite")
+    try:
+        if problem := reports.export(nsys, Path(report.path), database, environment, _TIMEOUT, wake):
+            # Any other trouble is the exporter's own, and says nothing about the report.
+            return (
+                replace(report, state=ReportState.DAMAGED, detail=problem) if "Exportation error" in problem else report
+            )
+        with opened(database, report.path) as export:
+            census = export.census()
+    except TraceError:
+        return report
+    finally:
+        database.unlink(missing_ok=True)
+    findings = tuple(completeness.missing_data(census, cuda_users, stopped=stopped))
+    return replace(
+        report, kernels=sum(census.kernels.values()), complete=completeness.is_complete(findings), findings=findings
+    )

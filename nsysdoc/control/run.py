@@ -1,0 +1,106 @@
+"""A command that nsysdoc has started: watching it, saving its report, and ending it."""
+
+import contextlib
+import os
+import signal
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+from msgspec.structs import replace
+
+from nsysdoc.bundle.format import RECORDING
+from nsysdoc.control import session
+from nsysdoc.control.leftovers import Leftovers
+from nsysdoc.faults.core.replay import replayed
+from nsysdoc.host.keeper import Keeper, ShortCommand
+from nsysdoc.model.job import NO_SESSION
+from nsysdoc.model.process import NSYS_ROLES, Role, Sample
+from nsysdoc.model.recording import Criteria
+from nsysdoc.model.terms import Phase
+from nsysdoc.model.trial import Trial
+from nsysdoc.observe import probes
+from nsysdoc.observe.loop import Observer
+from nsysdoc.observe.nvlog import NvlogProbe
+from nsysdoc.observe.probe import Probe
+from nsysdoc.observe.tree import Tree
+
+
+class Run:
+    def __init__(
+        self,
+        keeper: Keeper,
+        nsys: str,
+        environment: Mapping[str, str],
+        criteria: Criteria,
+        folder: Path | None,
+        *,
+        outputs: Sequence[Path] = (),
+        more_probes: Sequence[Probe] = (),
+    ) -> None:
+        """`nsys` is empty for a run without it. `folder` takes the recording, and holds nvlogs/ if nsys logs."""
+        self.keeper, self.nsys, self.environment = keeper, nsys, environment
+        self.leftovers = Leftovers(environment)
+        tree = Tree([], keeper=keeper.pid, sole_session=keeper.child if nsys else NO_SESSION)
+        self.logs = NvlogProbe(folder / "nvlogs" if folder and (folder / "nvlogs").exists() else None, keeper.child)
+        watching = [*probes.standard(tree, self.logs, outputs), *more_probes]
+        self.observer = Observer(watching, criteria, folder and folder / RECORDING)
+        self._log_config = folder and folder / "nvlog.config"
+        self.stop: ShortCommand | None = None
+        self.stopped_at: float | None = None
+
+    def log_no_new_processes(self) -> None:
+        """Or each process that the app starts would add a log."""
+        if self._log_config:
+            with contextlib.suppress(OSError):
+                self._log_config.unlink()
+            self._log_config = None
+
+    def begin_stop(self, sample: Sample, *flags: str) -> None:
+        self.stop = session.command(self.nsys, "stop", sample, self.environment, *flags)
+        self.stopped_at = self.observer.elapsed
+
+    def stop_is_over(self, sample: Sample) -> bool:
+        """nsys refuses a stop while it writes, so one that has returned does not mean that the report is there."""
+        facts = self.logs.reader.facts()
+        writing = (
+            sample.phase is Phase.REPORT and bool(sample.living(Role.AGENT)) and not (facts.finished or facts.reports)
+        )
+        return self.stop is not None and self.stop.done() and not writing
+
+    def drop_stop(self) -> None:
+        if self.stop:
+            self.stop.finish(0)
+        self.stop = None
+
+    def as_trial(self, trial: Trial, exit_code: int | None) -> Trial:
+        """With all that was observed, and all that follows from it."""
+        seconds, recording = round(self.observer.elapsed, 2), self.observer.recording()
+        return replayed(
+            replace(trial, seconds=seconds, exit_code=exit_code, log=self.logs.final_facts(), recording=recording)
+        )
+
+    def end(self, *, gently: bool) -> None:
+        """Kill all that is left. A run that has its report is ended `gently`: it gets a moment to end by itself."""
+        self.drop_stop()
+        last = self.observer.status.sample
+        self.leftovers.learn(last, again=True)
+        if gently:
+            shutdown = session.command(self.nsys, "shutdown", last, self.environment, "--kill=sigterm")
+            self.keeper.wait(2.0)
+            shutdown.finish(0)
+        with self.leftovers.state_at_rest() if last.living(Role.CLI, Role.AGENT) else contextlib.nullcontext():
+            self.leftovers.learn(self._frozen(), again=True)
+            self.keeper.close()
+
+    def _frozen(self) -> Sample:
+        """A last look, with nsys held still, or it could make a file between that look and its death."""
+        held: set[int] = set()
+        for _ in range(3):  # one may have forked just before it was stopped
+            sample = self.observer.peek()
+            if not (running := {process.pid for process in sample.living(*NSYS_ROLES)} - held):
+                break
+            for pid in running:
+                with contextlib.suppress(OSError):
+                    os.kill(pid, signal.SIGSTOP)
+            held |= running
+        return sample

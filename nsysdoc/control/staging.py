@@ -1,0 +1,78 @@
+"""Setting the stage for one trial: the planned command with only a log added and the report moved, and its streams."""
+
+import contextlib
+import os
+from collections.abc import Iterator
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from msgspec.structs import replace
+
+from nsysdoc.host import folders
+from nsysdoc.model.command import Command, Edit
+from nsysdoc.model.record import Host, OutputState
+from nsysdoc.model.trial import Plan
+from nsysdoc.nsys import flags, line, output
+from nsysdoc.observe.nvlog import prepare_log
+from nsysdoc.observe.printed import OUTPUTS
+
+if TYPE_CHECKING:
+    from nsysdoc.host.terminal import Terminal
+
+
+def nsys_call(
+    command: Command, plan: Plan, host: Host, folder: Path, reports: Path, stack: contextlib.ExitStack
+) -> tuple[list[str], dict[str, str]]:
+    """The argv and environment. Logs go to `folder`; what the plan's changes need lasts as long as `stack`."""
+    kept = tuple(flag for flag in command.flags if flag.name != "output")
+    moved = replace(command, flags=(flags.spell("output", _moved_output(command, plan, host, reports)), *kept))
+    built = line.build(moved, plan.changes, host.environment, host.spare_folder)
+    own = ""
+    if built.folder_in:
+        own = str(stack.enter_context(folders.scratch(built.folder_in)))
+        for name in built.empty_files:
+            Path(own, name).touch()
+        for name in built.stubs:
+            Path(own, name).symlink_to("/bin/false")
+    argv, env = built.resolve(host.environment, own)
+    return argv, env | {"NVLOG_CONFIG_FILE": str(prepare_log(folder, full=plan.full_log))}
+
+
+def _moved_output(command: Command, plan: Plan, host: Host, reports: Path) -> str:
+    """The user's file name, patterns and all, in a folder of ours that is given the state of theirs."""
+    reports.mkdir(parents=True)
+    own = output.literal(str(reports))
+    if not host.output.path:
+        return f"{own}/{output.DEFAULT}"
+    pattern = command.value("output", output.DEFAULT)
+    asked = folders.output_of(command, host.environment)
+    made = any(change.edit is Edit.MKDIR and change.name == os.path.dirname(asked.path) for change in plan.changes)
+    if asked.state is OutputState.UNWRITABLE or (
+        asked.state is OutputState.NO_FOLDER and (asked.varying_folder or not made)
+    ):
+        return f"{own}/missing/{os.path.basename(pattern)}"
+    name = os.path.basename(pattern)
+    if "/" in output.expand(name, host.environment, host.name):  # a variable holds the folder
+        name = output.literal(os.path.basename(asked.path))
+    if asked.state is OutputState.EXISTS:
+        (reports / os.path.basename(asked.path)).touch()
+    return f"{own}/{name}"
+
+
+@contextlib.contextmanager
+def streams(
+    folder: Path, inputs: dict[int, int], *, has_nsys: bool
+) -> Iterator[tuple[dict[int, int], "Terminal | None"]]:
+    """Files rather than pipes, which orphans would hold open; a terminal where the user has one."""
+    descriptors = dict(inputs)
+    with contextlib.ExitStack() as files:
+        for target, name in enumerate(OUTPUTS, 1):
+            # Under nsys the app's output is a pipe, so the control must be buffered likewise.
+            if not (os.isatty(target) and has_nsys):
+                descriptors[target] = files.enter_context((folder / name).open("ab")).fileno()
+        if descriptors.keys() >= {0, 1, 2}:
+            yield descriptors, None
+        else:
+            from nsysdoc.host.terminal import Terminal
+
+            yield descriptors, Terminal(folder / OUTPUTS[os.isatty(2) and not os.isatty(1)])

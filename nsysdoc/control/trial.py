@@ -1,0 +1,202 @@
+"""Carrying out one plan: start it, watch it until there is an answer, and leave nothing behind."""
+
+import contextlib
+import re
+import shutil
+import signal
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+
+from msgspec.structs import replace
+
+from nsysdoc.config import Limits, Settings
+from nsysdoc.control import staging
+from nsysdoc.control.contents import look_inside
+from nsysdoc.control.run import Run
+from nsysdoc.control.secret_sources import SecretSources
+from nsysdoc.errors import HostError
+from nsysdoc.faults.core.detector import Status
+from nsysdoc.host import installs, reports
+from nsysdoc.host.folders import trial_folder
+from nsysdoc.host.inherited import Interrupts
+from nsysdoc.host.inputs import Inputs
+from nsysdoc.host.keeper import Keeper
+from nsysdoc.model.command import Command
+from nsysdoc.model.process import Role, Sample
+from nsysdoc.model.record import Record
+from nsysdoc.model.recording import Action
+from nsysdoc.model.terms import Phase
+from nsysdoc.model.trial import Plan, Purpose, Report, StopReason, Trial
+from nsysdoc.nsys import flags, layout, line
+from nsysdoc.observe import printed
+from nsysdoc.observe.stacks import stacks_of
+
+INTERVAL = 0.04
+STOP_SECONDS = 3.0  # kept back from the budget, to stop a session and check its report
+
+
+@dataclass(frozen=True)
+class TrialSetup:
+    """What all the trials of one diagnosis share."""
+
+    scratch: Path
+    settings: Settings
+    interrupts: Interrupts
+    inputs: Inputs
+    deadline: float  # of the budget, on the monotonic clock
+    timeout: float | None = None
+    observe: float | None = None
+    ready: re.Pattern[str] | None = None
+    keep_reports: bool = False
+    on_sample: Callable[[Sample], None] = lambda sample: None
+
+
+def run_trial(setup: TrialSetup, record: Record, plan: Plan) -> Trial:
+    try:
+        with contextlib.ExitStack() as stack:
+            return _run_trial(setup, record, plan, stack)
+    except OSError as error:
+        raise HostError(f"cannot run a trial in {setup.scratch}: {error.strerror}", "Free some space.") from None
+
+
+def _run_trial(setup: TrialSetup, record: Record, plan: Plan, stack: contextlib.ExitStack) -> Trial:
+    trial = Trial(len(record.trials) + 1, plan, line.shown(record, plan, setup.settings), 0.0)
+    folder, out = trial_folder(setup.scratch, trial.number), setup.scratch / "reports" / f"{trial.number:02}"
+    command = line.edited(record.command, plan.changes, setup.settings, stand_in=plan.stand_in)
+    limits = _limits(setup, plan, command)
+    folder.mkdir(parents=True)
+    argv, env = list(command.app), record.host.environment
+    if not plan.is_control:
+        argv, env = staging.nsys_call(command, plan, record.host, folder, out, stack)
+    secret_sources = SecretSources(command.app, env)
+    inputs = stack.enter_context(setup.inputs.for_trial())
+    with staging.streams(folder, inputs, has_nsys=not plan.is_control) as (streams, terminal):
+        keeper = stack.enter_context(Keeper(argv, env, streams, terminal=terminal, scratch=setup.scratch))
+    outputs = [folder / name for name in printed.OUTPUTS]
+    ready = [printed.ReadyProbe(outputs, setup.ready)] if setup.ready and not plan.stand_in else []
+    nsys, criteria = (
+        "" if plan.is_control else command.nsys,
+        limits.criteria(lingers=flags.lingers(command), awaits_ready=bool(ready)),
+    )
+    run = Run(keeper, nsys, env, criteria, folder, outputs=outputs, more_probes=ready)
+    stack.callback(run.drop_stop)
+    policy = _TrialPolicy(setup, run, trial, command, limits, secret_sources)
+    run.observer.follow(policy)
+    last = run.observer.sample().sample
+    trial = run.as_trial(trial, None if policy.intervened else keeper.exit_code)
+    if trial.stop_reason and plan.is_control:
+        keeper.signal(signal.SIGTERM)
+        keeper.wait(2.0, wake=setup.interrupts.fd)
+    run.end(gently=run.stopped_at is not None and not trial.stall and not trial.cut_short)
+    report = None if plan.is_control else _checked(reports.find_report(out, trial.log), setup, run, plan, command)
+    run.leftovers.remove(trial.log, folder / "nvlogs")
+    if not (setup.keep_reports and plan.purpose in (Purpose.FIRST, Purpose.VERIFY)):
+        shutil.rmtree(out, ignore_errors=True)
+    if policy.met_nested_nsys:
+        raise flags.nested_error(command.app[0])
+    return replace(
+        trial,
+        report=report,
+        output=printed.tail(folder),
+        missed_ready=bool(ready) and trial.app_started and not last.ready,
+        secret_sources=secret_sources.entries,
+        stacks=policy.stacks,
+    )
+
+
+def _limits(setup: TrialSetup, plan: Plan, command: Command) -> Limits:
+    limits = replace(setup.settings.limits, **dict(plan.limits))
+    if command.value("trace-fork-before-exec") == "true":  # many forks make even a short run's report slow
+        limits = replace(limits, report_brief=limits.report)
+    if setup.ready and not plan.stand_in:  # a server that is not ready yet does not idle: it is still to come up
+        limits = replace(limits, quiet=limits.ready)
+    return limits
+
+
+def _checked(report: Report, setup: TrialSetup, run: Run, plan: Plan, command: Command) -> Report:
+    if plan.stand_in:
+        return report
+    windowed = any(command.value(name) for name in flags.WINDOW)
+    traces_cuda = any(name.startswith("cuda") for name in line.tracers(command, setup.settings))
+    # Within a window, a process may well have had a context and made no call.
+    users = run.observer.status.sample.cuda_users if traces_cuda and not windowed else ()
+    nsys = installs.full_path(command.nsys, run.environment)
+    stopped = windowed or run.stopped_at is not None
+    return look_inside(report, nsys, run.environment, users, stopped, setup.interrupts.fd)
+
+
+class _TrialPolicy:
+    """Gives a run up at the first stall, and stops a sound program once it has been seen enough."""
+
+    def __init__(
+        self, setup: TrialSetup, run: Run, trial: Trial, command: Command, limits: Limits, sources: SecretSources
+    ) -> None:
+        self._setup, self._run, self._trial, self._limits, self._sources = setup, run, trial, limits, sources
+        delay = flags.seconds_of(command, "delay") if run.nsys else 0.0
+        self._collects_after = delay + 1 if 0 < delay < setup.settings.limits.busy else 0.0
+        self.intervened = self.met_nested_nsys = False
+        self.stacks = ""
+
+    def wait(self, cost: float) -> bool:
+        return self._run.keeper.wait(max(INTERVAL, 8 * cost), wake=self._setup.interrupts.fd) is None
+
+    def act(self, status: Status) -> bool:
+        setup, run, sample = self._setup, self._run, status.sample
+        setup.on_sample(sample)
+        self._sources.learn(sample)
+        run.leftovers.learn(sample, again=sample.phase is Phase.APP_LAUNCH)
+        self.met_nested_nsys = self._trial.number == 1 and any(map(layout.is_profiling, sample.living(Role.APP)))
+        if self.met_nested_nsys or setup.interrupts.noted or time.monotonic() > setup.deadline:
+            return self._end(Action.CUT_SHORT)
+        if status.stall:
+            return self._end(Action.GAVE_UP)
+        if (late := self._overdue(status)) is not None:
+            return self._end(Action.TIMED_OUT, late)
+        if run.stop:
+            return not run.stop_is_over(sample)
+        if sample.phase.in_app and sample.living(Role.APP) and (action := self._why_stop(status)):
+            self._end(action)
+            if run.nsys:
+                run.begin_stop(sample)
+            return bool(run.nsys)
+        return True
+
+    def _end(self, action: Action, held: float = 0.0) -> bool:
+        self.intervened = True
+        snapshot = self._run.observer.note(action, held)
+        if action is Action.GAVE_UP and snapshot.phase.in_app and self._trial.number == 1:
+            self.stacks = stacks_of(snapshot, self._run.environment, self._setup.interrupts.fd)
+        return False
+
+    def _overdue(self, status: Status) -> float | None:
+        """--timeout ends any phase but the app's own, where being slow is no fault. A stop has a limit too."""
+        sample, timeout = status.sample, self._setup.timeout
+        if self._run.stopped_at is not None:
+            held = sample.at - self._run.stopped_at
+            limits = self._setup.settings.limits
+            allowed = 2 * limits.report_idle if sample.phase.in_app else max(timeout or limits.report, STOP_SECONDS)
+            return held if held > allowed else None
+        # An app that ended just inside the limit still gets the time for its report.
+        spared = sample.phase.in_app or (sample.phase is Phase.REPORT and status.seconds_in_phase < STOP_SECONDS)
+        return status.seconds_in_phase if timeout is not None and sample.at > timeout and not spared else None
+
+    def _why_stop(self, status: Status) -> Action | None:
+        setup = self._setup
+        if (setup.timeout and status.sample.at > setup.timeout) or time.monotonic() > setup.deadline - STOP_SECONDS:
+            return Action.TIME_UP
+        if setup.observe and status.seconds_in_app >= setup.observe:
+            return Action.TIME_UP
+        if status.seconds_in_app < self._collects_after:
+            return None  # a stop before collection has begun gives no report
+        if status.sample.ready:
+            return Action.STOPPED
+        if setup.observe or not status.stop:
+            return None
+        on_its_way = (
+            setup.ready
+            and not self._trial.plan.stand_in
+            and status.stop.reason in (StopReason.BUSY, StopReason.WORKING)
+        )
+        return None if on_its_way else Action.STOPPED

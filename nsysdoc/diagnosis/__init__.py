@@ -1,1 +1,0 @@
-"""Pure reasoning: is a run stalled, which trial comes next, and what the record shows."""

@@ -1,0 +1,1 @@
+"""Pure reasoning over trials: which comes next, and what they show."""

@@ -1,0 +1,112 @@
+"""When nsysdoc may say `healthy`, `app-problem`, `confirmed` or `verified`. Every command asks here.
+
+Seeing no fault is not health, and a remedy that works does not prove the story that came with it.
+"""
+
+import re
+from collections import Counter
+from dataclasses import dataclass
+
+from nsysdoc.faults.core.catalog import Match
+from nsysdoc.faults.core.moment import own_threads
+from nsysdoc.model.process import Role, fatal_signal
+from nsysdoc.model.terms import Confidence, Phase, Verdict
+from nsysdoc.model.trial import Outcome, ReportState, StopReason, Trial
+
+_AT_ITS_GOAL = (StopReason.SERVING, StopReason.READY, StopReason.INPUT)
+_CHANGEABLE = re.compile(r"\S*[/\d]\S*")  # paths, times, ids and addresses
+_ERROR = re.compile(r"Error\b|Exception\b|(?i:\b(fatal|panic|error:))")
+
+
+def has_its_report(trial: Trial) -> bool:
+    """True too where none is due: without nsys, or while a job that was only looked at runs on."""
+    return trial.report is None or (trial.report.state is ReportState.GOOD and trial.report.complete)
+
+
+def is_healthy(trial: Trial) -> bool:
+    """For a trial with no fault: the job ended, was seen to make progress or to answer, or is an idle server."""
+    ended = trial.exit_code is not None or bool(trial.report and trial.snapshot and not trial.snapshot.living(Role.CLI))
+    sound = ended or trial.stop_reason in (*_AT_ITS_GOAL, StopReason.WORKING)
+    return sound and has_its_report(trial) and not trial.missed_ready
+
+
+def ends_alike(trial: Trial, control: Trial) -> bool:
+    """The same signal; or the same exit code and last words."""
+    with_nsys, without = trial.exit_code or 0, control.exit_code or 0
+    if fatal_signal(with_nsys) or fatal_signal(without):
+        return fatal_signal(with_nsys) == fatal_signal(without)
+    said, alone = _lines(trial.output), _lines(control.output)
+    errors, own_errors = ([line for line in lines if _ERROR.search(line)] for lines in (said, alone))
+    # nsys prints after the program, so its last words stand somewhere before the end.
+    same_words = {*alone[-1:], *own_errors[-3:]} <= set(said) and set(errors[-1:]) <= set(alone)
+    return with_nsys == without != 0 and same_words
+
+
+def _lines(output: str) -> list[str]:
+    lines = (" ".join(_CHANGEABLE.sub("", line).split()) for line in output.splitlines())
+    return [line for line in lines if any(map(str.isalpha, line))]
+
+
+def stuck_alike(trial: Trial, control: Trial) -> bool:
+    """The same waits in /proc."""
+    return _waits(trial) == _waits(control)
+
+
+def _waits(trial: Trial) -> Counter[tuple[str, str]]:
+    apps = trial.snapshot.living(Role.APP) if trial.snapshot else ()
+    return Counter((app.name, thread.wait) for app in apps for thread in own_threads(app))
+
+
+def ran_past(trial: Trial, outcome: Outcome, fault: Trial, where: Phase | None) -> bool:
+    """Whether a changed command got beyond the point at which `fault` failed, and on to a good report.
+
+    One that was cut short or never became ready proves nothing.
+    """
+    if trial.cut_short or trial.missed_ready:
+        return False
+    if trial.stop_reason is None or outcome.verdict not in (Verdict.HEALTHY, Verdict.INCONCLUSIVE):
+        return outcome.good
+    if not has_its_report(trial) or where is Phase.APP_EXIT:
+        return False
+    if where is not Phase.APP_RUN:
+        return True
+    lasted = fault.seconds_in_app - (fault.stall.held if fault.stall else 0.0)
+    return outcome.good and (trial.stop_reason in _AT_ITS_GOAL or trial.seconds_in_app > lasted)
+
+
+@dataclass(frozen=True)
+class Experiment:
+    """What the trials showed of one fault."""
+
+    times_seen: int
+    stayed_away: bool  # the same command also ran without it
+    cured: bool  # it went with a change, often enough to rule out luck
+
+    @property
+    def conclusive(self) -> bool:
+        return self.times_seen >= 2 and self.cured
+
+    @property
+    def confidence(self) -> Confidence:
+        """That the change is what cures."""
+        return Confidence.CONFIRMED if self.conclusive else Confidence.LIKELY
+
+    @property
+    def by_chance(self) -> bool:
+        return self.times_seen == 1 and self.stayed_away
+
+
+def rule_confidence(match: Match, fault: Trial, experiment: Experiment, *, remedy_helped: bool) -> Confidence:
+    """A rule is `confirmed` only for a mechanism that was seen. Where only a time limit shows that the state lasts,
+    or the rule has to guess which library is behind it, the trials must have settled that too."""
+    if match.sign.mechanism_seen and not match.rule.reported:
+        lasting = fault.stall is None or fault.stall.proven or (experiment.conclusive and remedy_helped)
+        guessed = "suspect" in match.sign.values and not experiment.cured
+        return Confidence.CONFIRMED if lasting and not guessed else Confidence.LIKELY
+    doubtful = match.rule.reported or match.rule.hearsay or experiment.by_chance
+    return Confidence.POSSIBLE if doubtful and not remedy_helped else Confidence.LIKELY
+
+
+def is_verified(outcomes: list[Outcome], passes_needed: int) -> bool:
+    """`outcomes` are of runs of the very line that is printed, each of which `ran_past` the fault."""
+    return len(outcomes) >= passes_needed and all(verdict is not Verdict.APP_PROBLEM for verdict, _ in outcomes)

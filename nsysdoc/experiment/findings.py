@@ -1,0 +1,155 @@
+"""The findings and culprits of one fault: what the rules saw, set beside what the trials showed."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from nsysdoc.experiment import claims, wording
+from nsysdoc.experiment.conclusions import Fault
+from nsysdoc.experiment.history import History
+from nsysdoc.experiment.outcome import needs_control
+from nsysdoc.faults.core.catalog import Match
+from nsysdoc.faults.core.evidence import last_lines
+from nsysdoc.faults.program import DEADLOCK
+from nsysdoc.model.command import Change, Changes, Edit
+from nsysdoc.model.record import Source
+from nsysdoc.model.terms import Confidence, Finding, Verdict
+from nsysdoc.model.trial import Plan, Purpose
+from nsysdoc.nsys import changes
+from nsysdoc.nsys.log import AWAITED
+
+_NSYS_CHATTER = ("Collecting data", "Generating '", "Generated:", "Processing events", "/")
+_TAKES_AWAY = (Edit.HIDE, Edit.DROP, Edit.HIDE_LIBRARY)
+
+
+class Account(NamedTuple):
+    findings: list[Finding]
+    culprits: list[str]
+    explained: bool
+
+
+class _Rated(NamedTuple):
+    match: Match
+    confidence: Confidence
+
+
+def as_finding(match: Match, confidence: Confidence, *more: str, **values: str) -> Finding:
+    title, advice = match.fill(match.rule.title, **values), match.fill(match.rule.advice, **values)
+    return Finding(match.rule.id, title, confidence, (*match.sign.evidence, *more), advice)
+
+
+class FaultFindings:
+    def __init__(self, history: History, fault: Fault) -> None:
+        self._history, self._fault, self._trial = history, fault, fault.trial
+        self._blamed = self._names((*fault.cure, *fault.fewest_flags, *fault.other_cure))
+        rated = (self._rate(match) for match in history.matches(fault.trial) if not self._refuted(match))
+        standing = sorted(rated, key=lambda one: list(Confidence).index(one.confidence))
+        self._causes = [one for one in standing if one.match.rule.explains]
+        self._notes = [one for one in standing if not one.match.rule.explains]
+
+    def account(self) -> Account:
+        verdict, report = self._history.outcome(self._trial).verdict, self._trial.report
+        of_report = list(report.findings) if report and verdict is Verdict.INCOMPLETE_REPORT else []
+        if self._causes:
+            named = self._named()
+            return named._replace(findings=[*of_report, *named.findings])
+        notes = [as_finding(*note) for note in self._notes]
+        if of_report:
+            return Account(of_report, self._blamed, True)
+        if verdict in (Verdict.HEALTHY, Verdict.APP_PROBLEM):
+            return Account(notes, [], True)
+        if verdict is Verdict.INCONCLUSIVE and not self._trial.cut_short:
+            return Account(notes or [wording.unsettled(self._history, self._trial)], [], False)
+        symptoms = [text for note in self._notes for text in note.match.sign.evidence]
+        return Account([self._unnamed(symptoms)], self._blamed, bool(self._fault.cure))
+
+    def _named(self) -> Account:
+        (match, confidence), *others = self._causes
+        cure = self._fault.cure
+        if cure and confidence is not Confidence.CONFIRMED and not self._helped(match):  # it saw only a consequence
+            return Account([self._unnamed([]), as_finding(match, confidence)], self._blamed, True)
+        removed = [change for change in cure if change.edit in _TAKES_AWAY]
+        suspects = " and ".join(change.value or changes.culprit(change, self._history.record) for change in removed)
+        symptom = [text for note in self._notes for text in note.match.sign.evidence][-1:]
+        first = as_finding(
+            match, confidence, *symptom, *self._shown_by_trials(), **({"suspect": suspects} if suspects else {})
+        )
+        findings = [first, *(as_finding(*other) for other in others)]
+        if self._fault.experiment.by_chance and not match.sign.mechanism_seen:
+            return Account([self._unnamed([]), as_finding(match, confidence)], [], False)
+        return Account(findings, self._blamed if removed else [*match.sign.culprits, *self._blamed], True)
+
+    def _names(self, made: tuple[Change, ...]) -> list[str]:
+        return list(dict.fromkeys(filter(None, (changes.culprit(change, self._history.record) for change in made))))
+
+    def _helped(self, match: Match) -> bool:
+        return any(change in remedy for remedy in match.remedies for change in self._fault.cure)
+
+    def _rate(self, match: Match) -> _Rated:
+        helped = self._helped(match)
+        return _Rated(match, claims.rule_confidence(match, self._trial, self._fault.experiment, remedy_helped=helped))
+
+    def _refuted(self, match: Match) -> bool:
+        """A rule that only fitted the evidence falls once its remedies have failed, or something else has cured."""
+        if match.sign.mechanism_seen or not match.remedies or self._helped(match):
+            return False
+        tried = (Plan(Purpose.VERIFY, (*self._trial.plan.changes, *remedy)) for remedy in match.remedies)
+        return bool(self._fault.cure) or (not match.rule.stated and all(map(self._history.runs, tried)))
+
+    def _unnamed(self, symptoms: list[str]) -> Finding:
+        """A fault that no rule knows."""
+        trial, cure = self._trial, self._fault.cure
+        evidence = [*self._last_words(), *symptoms, *self._shown_by_trials()]
+        if cure:
+            names = ", ".join(self._blamed)
+            title = f"The fault comes with {names}" if names else f"The fault goes away with {changes.describe(cure)}"
+            advice = "No rule knows why. Post the bundle, so that NVIDIA or the owner of that setting can find out."
+            return Finding("found-by-experiment", title, self._fault.experiment.confidence, tuple(evidence), advice)
+        phase = self._history.outcome(trial).phase
+        if phase and trial.log.last and (trial.stall or trial.cut_short) and not phase.in_app:
+            evidence.append(f"the log never says `{AWAITED[phase][0]}`")
+        if preloads := self._history.record.host.system_preloads:
+            evidence.append(f"not tested: /etc/ld.so.preload puts {', '.join(preloads)} into every process")
+        title, advice = self._no_cause()
+        return Finding("unexplained", title, Confidence.POSSIBLE, tuple(evidence), advice)
+
+    def _no_cause(self) -> tuple[str, str]:
+        if self._history.record.source is not Source.DIAGNOSE:
+            title = (
+                "Every thread waits for another one"
+                if self._trial.stalled(DEADLOCK)
+                else "No known fault looks like this"
+            )
+            return title, "`nsysdoc diagnose` on the same command can find the cause by experiment."
+        if self._fault.experiment.by_chance:
+            advice = "If you meet it often, --repeat N runs the command until it fails again."
+            return "It failed once and did not fail again, so no change could be tested", advice
+        return (
+            "Nothing that was seen or tried explains it",
+            "Post the bundle on NVIDIA's forum: post.md in it is ready to paste.",
+        )
+
+    def _last_words(self) -> list[str]:
+        if not self._trial.exit_code:
+            return []
+        said = [text for text in last_lines(self._trial.output, 40) if not text.startswith(_NSYS_CHATTER)]
+        if self._trial.app_started:
+            return [f"the output ends: {text}" for text in said[-1:]]
+        return [f"nsys said: {text}" for text in said[:2]]
+
+    def _shown_by_trials(self) -> list[str]:
+        return ["; ".join(parts)] if (parts := list(self._observations())) else []
+
+    def _observations(self) -> Iterator[str]:
+        history, fault = self._history, self._fault
+        if fault.without_app_or_flags:
+            yield f"the same with `{' '.join(history.settings.stand_in)}` and every flag off"
+        control = history.control
+        if control and needs_control(history.record, self._trial) and not history.outcome(self._trial).good:
+            yield f"without nsys: {wording.result(history, control)} after {control.seconds:.1f} s"
+        if fault.fewest_flags:
+            yield f"fails with only {', '.join(self._names(fault.fewest_flags))}"
+        cures: list[tuple[str, Changes]] = [("gone", fault.cure), ("also gone", fault.other_cure)]
+        yield from (f"{word} with {changes.describe(cure)}" for word, cure in cures if cure)
+        failed, total = history.rate(self._trial)
+        if 0 < failed < total:
+            yield f"it comes and goes: failed {failed} of {total}"

@@ -1,0 +1,67 @@
+"""The line to paste, and how far it can be trusted."""
+
+from nsysdoc.experiment import claims, wording
+from nsysdoc.experiment.conclusions import FEW, Conclusions
+from nsysdoc.experiment.history import FINAL_DOUBT, History
+from nsysdoc.model.answer import Fix
+from nsysdoc.model.command import Change, Changes, Edit
+from nsysdoc.model.terms import Verdict
+from nsysdoc.model.trial import Plan, Purpose
+from nsysdoc.nsys import changes, line
+
+
+def fix_of(history: History, conclusions: Conclusions) -> Fix | None:
+    if conclusions.best:
+        return _tried(history, conclusions.best)
+    if conclusions.cure:
+        unclear = history.outcome(conclusions.faults[-1].trial).verdict is Verdict.INCONCLUSIVE
+        note = (
+            "it gets past the fault, but was not seen to work to its end"
+            if unclear
+            else "it cures the first fault, and then meets the next"
+        )
+        return _fix(history, conclusions.cure, False, note)
+    return None if conclusions.faults[0].experiment.by_chance else _untried(history)
+
+
+def _tried(history: History, best: Plan) -> Fix:
+    runs = history.runs(best)
+    outcomes = list(map(history.outcome, runs))
+    verified = claims.is_verified(outcomes, history.passes_needed(history.subject, FINAL_DOUBT))
+    note = f"ran it{f' {len(runs)} times' if len(runs) > 1 else ''}: {wording.result(history, runs[-1])}"
+    if any(outcome.verdict is Verdict.APP_PROBLEM for outcome in outcomes):
+        note = "nsys gets through, but your program then fails as it does without nsys"
+    elif not verified:
+        note += "; too few runs to be sure, for a fault that comes and goes"
+    if any(trial.plan.key == best.key for trial in history.one_offs):
+        note += "; one other run failed in another way, which did not come back"
+    return _fix(history, best.changes, verified, note)
+
+
+def _untried(history: History) -> Fix | None:
+    subject = history.subject
+    for match in history.matches(subject):
+        for remedy in match.remedies:
+            stand_ins = (history.runs(Plan(Purpose.VERIFY, remedy, stand_in)) for stand_in in (False, True))
+            if all(history.got_past(run, subject) for runs in stand_ins for run in runs):
+                return _fix(history, remedy, False, "the usual cure; it was not seen to work on your program")
+    all_off = set(changes.flag_changes(history.record, history.settings))
+    for trial in reversed(history.followers(subject)):
+        cure = trial.plan.changes
+        cured = trial.plan.stand_in and not all_off <= set(cure) and history.works(trial)
+        if cured and 0 < len(cure) <= FEW and not history.runs(Plan(Purpose.VERIFY, cure)):
+            return _fix(history, cure, False, "it works with a stand-in; it was not run on your program")
+    return None
+
+
+def _fix(history: History, cure: Changes, verified: bool, note: str) -> Fix:
+    loses = dict.fromkeys(changes.price(change, history.settings).loses for change in cure if _is_loss(change, cure))
+    text = line.shown(history.record, Plan(Purpose.VERIFY, cure), history.settings)
+    return Fix(text, verified, tuple(filter(None, loses)), note)
+
+
+def _is_loss(change: Change, cure: Changes) -> bool:
+    """A flag or tracer that is dropped only to be given again under its right name loses nothing."""
+    if change.edit is Edit.UNTRACE:
+        return not any(other.edit is Edit.TRACE for other in cure)
+    return not (change.edit is Edit.UNSET_FLAG and any(c.edit is Edit.SET_FLAG and c.value != "none" for c in cure))

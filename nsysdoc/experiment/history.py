@@ -1,0 +1,177 @@
+"""Questions about the trials so far, which the search and the verdict must answer alike."""
+
+import math
+import re
+from functools import cached_property
+
+from nsysdoc.config import Settings
+from nsysdoc.experiment import claims
+from nsysdoc.experiment.outcome import command_of, control_of, outcome
+from nsysdoc.faults.core import catalog
+from nsysdoc.faults.core.evidence import Evidence
+from nsysdoc.model.record import Record
+from nsysdoc.model.terms import Phase, Verdict
+from nsysdoc.model.trial import Outcome, Plan, Trial
+from nsysdoc.nsys import changes
+from nsysdoc.nsys.false_starts import MAX_FALSE_STARTS, app_may_have_run, is_false_start
+
+SEARCH_DOUBT, FINAL_DOUBT = 0.15, 0.03  # the chance that a fault merely stayed away
+MAX_CONFIRMATIONS = 8
+REPEATS = 6  # a fault that shows only once in so many runs cannot be cornered
+
+
+class History:
+    def __init__(self, record: Record, settings: Settings) -> None:
+        self.record, self.settings = record, settings
+        self.control = control_of(record)
+        self._outcomes = {trial.number: outcome(record, trial) for trial in record.trials}
+        self._matches: dict[int, list[catalog.Match]] = {}
+        self._runs: dict[tuple[object, ...], list[Trial]] = {}
+        self.false_starts: list[Trial] = []  # they say nothing of what was tried, unless they keep coming
+        streak = 0
+        for trial in record.trials:
+            streak = streak + 1 if is_false_start(trial) else 0
+            if 0 < streak < MAX_FALSE_STARTS:
+                self.false_starts.append(trial)
+            elif not trial.cut_short:
+                self._runs.setdefault(trial.plan.key, []).append(trial)
+        self.one_offs = list(filter(None, map(self._one_off, self._runs.values())))
+        for trial in self.one_offs:
+            self._runs[trial.plan.key].remove(trial)
+
+    def _one_off(self, runs: list[Trial]) -> Trial | None:
+        """A cure's only failure, if it was not the fault being cured and never came back."""
+        failed = [run for run in runs if not self.works(run)]
+        if len(failed) != 1 or len(runs) < REPEATS or not failed[0].plan.changes or not failed[0].plan.against:
+            return None
+        return failed[0] if self.got_past(failed[0], self.record.trials[failed[0].plan.against - 1]) else None
+
+    def outcome(self, trial: Trial) -> Outcome:
+        return self._outcomes[trial.number]
+
+    def works(self, trial: Trial) -> bool:
+        """Whether nsys did its part, up to and beyond the point of the failure that this trial follows up."""
+        if not trial.plan.against or not trial.plan.changes:
+            return self.outcome(trial).good
+        fault = self.record.trials[trial.plan.against - 1]
+        return claims.ran_past(trial, self.outcome(trial), fault, self.outcome(fault).phase)
+
+    def matches(self, trial: Trial) -> list[catalog.Match]:
+        if trial.number not in self._matches:
+            evidence = Evidence(self.record, trial, self.outcome(trial), command_of(self.record, trial), self.control)
+            self._matches[trial.number] = catalog.matches(evidence)
+        return self._matches[trial.number]
+
+    def runs(self, plan: Plan) -> list[Trial]:
+        return self._runs.get(plan.key, [])
+
+    @cached_property
+    def experiments(self) -> list[Trial]:
+        """The finished trials under nsys, but for NVIDIA's ladder."""
+        runs = (run for runs in self._runs.values() for run in runs if not run.plan.is_control and not run.plan.row)
+        return sorted(runs, key=lambda run: run.number)
+
+    def followers(self, fault: Trial) -> list[Trial]:
+        """Those that were run in search of a fault's cause."""
+        return [trial for trial in self.experiments if trial.plan.against == fault.number]
+
+    @cached_property
+    def subject(self) -> Trial:
+        """The run of the user's own command that the verdict is about: one that failed, if any did."""
+        runs = self.runs(self.record.trials[0].plan)
+        first = runs[0] if runs else next((t for t in self.record.trials if t.cut_short), self.record.trials[0])
+        if first.stop_reason and len(runs) > 1 and all(self.outcome(run).good for run in runs[1:]):
+            return runs[1]  # it was only slower than the control, and only once: a cold cache or a download
+        return next((trial for trial in runs if not self.outcome(trial).good), first)
+
+    @property
+    def app_runs(self) -> int:
+        return sum(app_may_have_run(trial) and not trial.plan.stand_in for trial in self.record.trials)
+
+    def got_past(self, trial: Trial, fault: Trial) -> bool:
+        """Whether a trial is rid of a fault: it worked, or it failed later or in another way."""
+        new, old = self.outcome(trial), self.outcome(fault)
+        if new.good or new.phase is None or old.phase is None:
+            return claims.ran_past(trial, new, fault, old.phase)
+        if new.verdict is Verdict.INCONCLUSIVE:
+            return claims.ran_past(trial, new, fault, old.phase) or (old.phase.before_app and trial.app_started)
+        if new.phase is not old.phase:
+            return new.phase.rank > old.phase.rank
+        # A race in the app hangs one time and crashes the next, and is still the same fault.
+        return new.phase is not Phase.APP_RUN and self._signature(trial) != self._signature(fault)
+
+    def shows(self, trial: Trial, fault: Trial) -> bool:
+        """Whether a trial was seen to have this fault too."""
+        new = self.outcome(trial)
+        failed = not new.good and new.verdict is not Verdict.INCONCLUSIVE
+        return failed and new.phase is self.outcome(fault).phase and not self.got_past(trial, fault)
+
+    def times_seen(self, fault: Trial) -> int:
+        return sum(self.shows(trial, fault) for trial in self.experiments)
+
+    def stayed_away(self, fault: Trial) -> bool:
+        return any(self.outcome(run).verdict is Verdict.HEALTHY for run in self.runs(fault.plan))
+
+    def rate(self, fault: Trial) -> tuple[int, int]:
+        """Failures and runs of the very same command."""
+        runs = self.runs(fault.plan)
+        return sum(not self.outcome(run).good or self.cannot_run_again for run in runs), len(runs)
+
+    @cached_property
+    def cannot_run_again(self) -> bool:
+        """Whether later runs fail as the program then does without nsys, in a way in which the first did not."""
+        if not (self.control and self.control.exit_code):
+            return False
+        if not (first := self.subject).app_started or self.outcome(first).good:
+            return False
+        later = [
+            t for t in self.experiments if self.outcome(t).verdict is Verdict.APP_PROBLEM and t.number > first.number
+        ]
+        # A change may only have let it get as far as a fault of its own, unless the first run had got further still.
+        return any(not trial.plan.changes or (first.exit_code == 0 and first.log.app_ended) for trial in later)
+
+    def same_failure(self, trial: Trial, fault: Trial) -> bool:
+        return self.outcome(trial) == self.outcome(fault) and trial.exit_code == fault.exit_code
+
+    def _signature(self, trial: Trial) -> object:
+        """How a failure looks, less all that differs from run to run."""
+        said = "" if trial.app_started or trial.stall else re.sub(r"/\S+|0x\w+|\d+", "", trial.output[-600:])
+        lost = [match.sign.values.get("verb") for match in self.matches(trial) if "verb" in match.sign.values]
+        return trial.stall and trial.stall.kind, trial.report and trial.report.state, trial.exit_code, said, lost
+
+    def tally(self, fault: Trial) -> tuple[int, int]:
+        """Failures and runs, over all the plans that showed this fault at least once."""
+        failed = total = 0
+        for runs in self._runs.values():
+            bad = sum(self.shows(run, fault) for run in runs)
+            if bad and not runs[0].plan.is_control and (len(runs) > 1 or runs[0] is fault):
+                failed, total = failed + bad, total + len(runs)
+        return failed, total
+
+    def passes_needed(self, fault: Trial, doubt: float) -> int:
+        """How many good runs in a row leave at most `doubt` that the fault merely stayed away."""
+        failed, total = self.tally(fault)
+        if failed in (0, total):
+            return 1
+        return min(math.ceil(math.log(doubt) / math.log(1 - failed / total)), MAX_CONFIRMATIONS)
+
+    def is_racy(self, fault: Trial) -> bool:
+        verdict, phase = self.outcome(fault)
+        return phase is Phase.APP_RUN and verdict in (Verdict.HANG, Verdict.CRASH, Verdict.FAILURE)
+
+    def best_cure(self) -> Plan | None:
+        """Of the changed commands that ran the user's app and never failed, the one that gives up least."""
+        subject = self.outcome(self.subject)
+        if subject.good or subject.verdict is Verdict.INCONCLUSIVE or self.cannot_run_again:
+            return None
+        if self.times_seen(self.subject) == 1 and self.stayed_away(self.subject):
+            return None  # the unchanged command works as well
+        working = [
+            runs[0].plan
+            for runs in self._runs.values()
+            if runs[0].plan.changes and not runs[0].plan.stand_in and not runs[0].plan.row
+            if all(map(self.works, runs))
+        ]
+        return min(
+            working, key=lambda plan: (changes.cost(plan.changes, self.settings), len(plan.changes)), default=None
+        )

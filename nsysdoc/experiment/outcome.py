@@ -1,0 +1,135 @@
+"""What became of one trial."""
+
+import math
+
+from nsysdoc.config import default_settings
+from nsysdoc.experiment import claims
+from nsysdoc.faults.core.catalog import stall_kind
+from nsysdoc.faults.outliving import ORPHANS
+from nsysdoc.model.command import Command
+from nsysdoc.model.process import Role, fatal_signal
+from nsysdoc.model.record import Record, Source
+from nsysdoc.model.terms import Phase, Verdict
+from nsysdoc.model.trial import Outcome, ReportState, StopReason, Trial
+from nsysdoc.nsys import flags, line
+
+# A run that was stopped in one of these states counts as stuck only if, without nsys, the app never stays in it
+# for that time divided by this. Tracing slows busy code down, but does not stretch idle time.
+SLOWDOWN = {StopReason.WAITING: 3.0, StopReason.QUIET: 3.0, StopReason.BUSY: 10.0}
+_ENDS_BADLY = (Verdict.FAILURE, Verdict.CRASH)
+_OLD_ORPHAN = 20.0  # seconds
+
+
+def control_of(record: Record) -> Trial | None:
+    return next((trial for trial in reversed(record.trials) if trial.plan.is_control and not trial.cut_short), None)
+
+
+def command_of(record: Record, trial: Trial) -> Command:
+    return line.edited(record.command, trial.plan.changes, default_settings(), stand_in=trial.plan.stand_in)
+
+
+def outcome(record: Record, trial: Trial) -> Outcome:
+    """Seen beside the run without nsys, where there is one."""
+    alone = _alone(record, trial)
+    control = control_of(record)
+    if control is None or trial.plan.stand_in or trial.plan.is_control:
+        return alone
+    if _fails_alike(trial, alone, control, _alone(record, control)):
+        return Outcome(Verdict.APP_PROBLEM, alone.phase)
+    if _stuck_beside(trial, control):
+        return Outcome(Verdict.HANG, trial.snapshot.phase if trial.snapshot else Phase.APP_RUN)
+    return alone
+
+
+def _fails_alike(trial: Trial, alone: Outcome, control: Trial, without: Outcome) -> bool:
+    if app_not_launched(trial):
+        return control.exit_code in (126, 127)  # as a shell says that it cannot be run
+    if not (alone.phase and alone.phase.in_app):
+        return False
+    if alone.verdict is without.verdict is Verdict.HANG:
+        return not is_nsys_doing(trial) and claims.stuck_alike(trial, control)
+    return alone.verdict in _ENDS_BADLY and without.verdict in _ENDS_BADLY and claims.ends_alike(trial, control)
+
+
+def reached_its_goal(trial: Trial) -> bool:
+    return trial.exit_code is not None or trial.stop_reason is StopReason.READY
+
+
+def _stuck_beside(trial: Trial, control: Trial) -> bool:
+    reason, held = trial.stop_reason, trial.stopped_after
+    if reason is None or reason not in SLOWDOWN or control.exit_code:
+        return False
+    if reached_its_goal(control) and control.seconds * SLOWDOWN[reason] + 1 < held:
+        return True
+    # A longer program shows it too, if the control was watched for a shorter rest and went on without one.
+    watched_for = dict(control.plan.limits).get("quiet", math.inf)
+    if reason is StopReason.BUSY or control.stall or control.missed_ready or watched_for > held / 2:
+        return False
+    ran_past = (
+        control.stop_reason in (StopReason.BUSY, StopReason.WORKING) and control.seconds >= trial.seconds - held / 2
+    )
+    return control.stop_reason in (None, StopReason.SERVING, StopReason.READY) or ran_past
+
+
+def _alone(record: Record, trial: Trial) -> Outcome:
+    if record.source is Source.ATTACH and _too_little_seen(trial):
+        return Outcome(Verdict.INCONCLUSIVE, trial.phase)
+    if trial.stall:
+        return Outcome(Verdict.HANG, trial.stall.phase)
+    if trial.cut_short:
+        return Outcome(Verdict.INCONCLUSIVE, trial.phase)
+    if fault := _bad_ending(record, trial) or _bad_report(trial):
+        return fault
+    if claims.is_healthy(trial):
+        return Outcome(Verdict.HEALTHY)
+    return Outcome(Verdict.INCONCLUSIVE, trial.snapshot.phase if trial.snapshot else Phase.APP_RUN)
+
+
+def _too_little_seen(trial: Trial) -> bool:
+    """A short look cannot tell how long nsys has waited for an orphan, nor what became of a CLI that is gone."""
+    if trial.snapshot is None:
+        return False
+    if trial.stalled(ORPHANS):
+        return all(0 < app.age < _OLD_ORPHAN for app in trial.snapshot.living(Role.APP))
+    lost_cli = trial.snapshot.having(Role.AGENT) and not trial.snapshot.having(Role.CLI) and trial.report is None
+    return bool(lost_cli) or not claims.has_its_report(trial)
+
+
+def _bad_ending(record: Record, trial: Trial) -> Outcome | None:
+    if trial.log.exec_error:
+        return Outcome(Verdict.FAILURE, Phase.APP_LAUNCH)
+    code = trial.exit_code or 0
+    if not code or (trial.report and flags.ends_app(command_of(record, trial), code)):
+        return None
+    by_app = trial.app_started and code > 0 and (trial.log.app_failed or not trial.log.milestones)
+    return Outcome(Verdict.CRASH if fatal_signal(code) else Verdict.FAILURE, Phase.APP_RUN if by_app else trial.phase)
+
+
+def _bad_report(trial: Trial) -> Outcome | None:
+    if trial.report is None or (trial.stop_reason and not trial.log.collected):  # its window had not opened yet
+        return None
+    if trial.report.state is not ReportState.GOOD:
+        ended_early = not trial.log.finished and trial.phase.rank < Phase.REPORT.rank and not trial.stop_reason
+        return Outcome(Verdict.NO_REPORT, trial.phase if ended_early else Phase.REPORT)
+    return None if trial.report.complete else Outcome(Verdict.INCOMPLETE_REPORT, Phase.REPORT)
+
+
+def app_not_launched(trial: Trial) -> bool:
+    refused = not trial.app_started and ("Executable '" in trial.output or "Not executable" in trial.output)
+    return refused or bool(trial.log.exec_error)
+
+
+def is_nsys_doing(trial: Trial) -> bool:
+    """Whether the stall could not exist without nsys."""
+    return bool(trial.stall and (stall_kind(trial.stall.kind).needs_nsys or not trial.stall.phase.in_app))
+
+
+def needs_control(record: Record, trial: Trial) -> bool:
+    """Whether what was seen may be the app's own doing."""
+    if trial.plan.stand_in or record.source is not Source.DIAGNOSE:
+        return False
+    verdict, phase = _alone(record, trial)
+    if verdict is Verdict.INCONCLUSIVE:
+        return trial.stop_reason in SLOWDOWN
+    by_app = bool(phase and phase.in_app) and verdict in (Verdict.HANG, *_ENDS_BADLY)
+    return app_not_launched(trial) or (by_app and not is_nsys_doing(trial))

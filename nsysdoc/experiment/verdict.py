@@ -1,0 +1,99 @@
+"""The answer, as a pure function of the record."""
+
+from collections.abc import Iterator
+
+from nsysdoc.config import Settings
+from nsysdoc.experiment import wording
+from nsysdoc.experiment.conclusions import Conclusions, conclude
+from nsysdoc.experiment.findings import FaultFindings, as_finding
+from nsysdoc.experiment.fix import fix_of
+from nsysdoc.experiment.history import History
+from nsysdoc.faults.core.evidence import last_lines
+from nsysdoc.model.answer import Answer
+from nsysdoc.model.command import Change, Edit
+from nsysdoc.model.record import Record, Source
+from nsysdoc.model.terms import Confidence, Finding, Verdict
+from nsysdoc.model.trial import Trial
+from nsysdoc.nsys import changes, line
+
+_GROUPS = {
+    Edit.TMPDIR: "TMPDIR and nsys's files in it",
+    Edit.HIDE_LIBRARY: "optional libraries such as NVML",
+    Edit.SIGNALS: "inherited signal settings",
+    Edit.LIMIT: "resource limits",
+}
+
+
+def diagnose(record: Record, settings: Settings) -> Answer:
+    if not record.trials:
+        return Answer(Verdict.INCONCLUSIVE, None, "stopped before the first trial", stopped_by=record.stopped_by)
+    history = History(record, settings)
+    conclusions = conclude(history)
+    accounts = [FaultFindings(history, fault).account() for fault in conclusions.faults]
+    findings = [*(finding for account in accounts for finding in account.findings), *_notes(history, conclusions)]
+    explained = accounts[0].explained
+    verdict, summary = _verdict(history, explained)
+    return Answer(
+        verdict,
+        history.outcome(history.subject).phase,
+        summary,
+        tuple({finding.id + finding.title: finding for finding in findings}.values()),
+        tuple(dict.fromkeys(name for account in accounts for name in account.culprits if name)),
+        fix_of(history, conclusions),
+        tuple(wording.row(history, trial) for trial in record.trials),
+        () if explained else tuple(dict.fromkeys(_ruled_out(history, conclusions.faults[-1].trial))),
+        history.app_runs,
+        record.stopped_by,
+    )
+
+
+def _verdict(history: History, explained: bool) -> tuple[Verdict, str]:
+    subject = history.subject
+    verdict, summary = history.outcome(subject).verdict, wording.headline(history, subject)
+    failed, total = history.rate(subject)
+    if 0 < failed < total and verdict is not Verdict.HEALTHY:
+        summary += f"; failed {failed} of {total}"
+    # With no trials to go by, only a time limit that ran out leaves it open whether there is a fault at all.
+    unsettled = history.record.source is Source.DIAGNOSE or bool(subject.stall and not subject.stall.proven)
+    if not explained and verdict is not Verdict.INCONCLUSIVE and unsettled:
+        return Verdict.INCONCLUSIVE, f"{summary}; no cause found"
+    return verdict, summary
+
+
+def _notes(history: History, conclusions: Conclusions) -> Iterator[Finding]:
+    """What the working command's own run showed, and what got in the way of the trials."""
+    last = history.runs(conclusions.best)[-1] if conclusions.best else history.subject
+    yield from last.report.findings if last.report and last.report.complete else ()
+    for match in history.matches(last) if conclusions.best else ():
+        yield as_finding(match, Confidence.CONFIRMED if match.sign.mechanism_seen else Confidence.LIKELY)
+    if history.outcome(history.subject).good:
+        count = f"{len(history.false_starts)} of {len(history.record.trials)} trials began so"
+        for trial in history.false_starts[:1]:
+            yield from (as_finding(match, Confidence.LIKELY, count) for match in history.matches(trial))
+    if history.cannot_run_again and (control := history.control):
+        title = "Your program cannot be run again: after its first run it fails in another way, with or without nsys"
+        evidence = (
+            f"later runs: {wording.result(history, control)}",
+            *(f"it printed: {t}" for t in last_lines(control.output, 1)),
+        )
+        advice = "Let it start afresh each time, as with `sh -c 'rm -rf OUTPUT; python main.py'`, and diagnose that."
+        yield Finding("cannot-run-again", title, Confidence.LIKELY, evidence, advice)
+
+
+def _ruled_out(history: History, fault: Trial) -> Iterator[str]:
+    if history.outcome(fault).verdict is Verdict.INCONCLUSIVE or history.times_seen(fault) < 2:
+        return
+    if history.control and history.outcome(history.control).good:
+        yield "your program alone (it runs without nsys)"
+    on = set(changes.flag_changes(history.record, history.settings, fault.plan.changes))
+    for trial in history.followers(fault):
+        if history.same_failure(trial, fault):
+            yield from ["your program (it happens with a stand-in)"] if trial.plan.stand_in else []
+            yield from ["the flags (it happens with every flag off)"] if on and on <= set(trial.plan.changes) else []
+            yield from filter(None, map(_group_name, trial.plan.changes))
+
+
+def _group_name(change: Change) -> str:
+    if change.edit in (Edit.HIDE, Edit.DROP):
+        return change.name if change.name in line.LIST_VARIABLES else "other variables"
+    return _GROUPS.get(change.edit, "")

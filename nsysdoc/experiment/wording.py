@@ -1,0 +1,151 @@
+"""Trials in plain words."""
+
+from nsysdoc.experiment.history import History
+from nsysdoc.model.answer import Row
+from nsysdoc.model.process import fatal_signal
+from nsysdoc.model.record import Source
+from nsysdoc.model.terms import Confidence, Finding, Phase, Verdict
+from nsysdoc.model.trial import Plan, Purpose, ReportState, StopReason, Trial
+from nsysdoc.nsys import changes
+
+_WHEN = {
+    Phase.APP_RUN: "while your program runs",
+    Phase.APP_EXIT: "after your program has ended",
+    Phase.REPORT: "while it makes the report",
+}
+_STOPPED_AS = {
+    StopReason.SERVING: "it was serving",
+    StopReason.READY: "it was ready",
+    StopReason.OBSERVED: "the time to observe it was up",
+    StopReason.INPUT: "it was waiting for input",
+    StopReason.WAITING: "it was waiting for something from outside",
+    StopReason.QUIET: "it was still running, quietly",
+    StopReason.BUSY: "it was still running",
+    StopReason.WORKING: "it was still working",
+}
+_HEADLINES = {
+    Verdict.NO_REPORT: "nsys ends without a usable report where you asked for it",
+    Verdict.INCOMPLETE_REPORT: "nsys writes a report, but data is missing from it",
+    Verdict.APP_PROBLEM: "your program fails without nsys too",
+}
+_REPORTS = {
+    ReportState.GOOD: "report written",
+    ReportState.MISSING: "no report",
+    ReportState.ELSEWHERE: "report in the wrong place",
+    ReportState.STREAM_ONLY: "only a .qdstrm",
+    ReportState.DAMAGED: "report does not open",
+}
+
+
+def headline(history: History, trial: Trial) -> str:
+    verdict, phase = history.outcome(trial)
+    when = f"{_WHEN.get(phase, 'before your program starts')} ({phase})" if phase else ""
+    match verdict:
+        case Verdict.HEALTHY:
+            return _healthy(trial)
+        case Verdict.HANG:
+            subject = "your program hangs under nsys (app-run)" if phase is Phase.APP_RUN else f"nsys hangs {when}"
+            return subject if history.record.source is Source.ATTACH else f"{subject}, {_seen_after(trial)}"
+        case Verdict.CRASH | Verdict.FAILURE:
+            return _bad_ending(trial, when, by_app=phase is Phase.APP_RUN)
+        case Verdict.INCONCLUSIVE:
+            return _inconclusive(trial)
+    return _HEADLINES[verdict]
+
+
+def _healthy(trial: Trial) -> str:
+    if trial.report is None and trial.stop_reason:
+        return f"no sign of a hang ({trial.phase}): {_STOPPED_AS[trial.stop_reason]}"
+    if trial.stop_reason and trial.log.collected:
+        why = _STOPPED_AS[trial.stop_reason]
+        return f"nsys ran your program and wrote a report; stopped after {trial.seconds:.0f} s, as {why}"
+    if trial.exit_code is None:
+        return "the run ended by itself while it was looked at, and wrote a report"
+    return f"nsys profiled your program and wrote a report, in {trial.seconds:.1f} s"
+
+
+def _seen_after(trial: Trial) -> str:
+    limit = "" if trial.stall and trial.stall.proven else " (a time limit)"
+    return f"seen after {trial.stall.at if trial.stall else trial.stopped_after:.1f} s{limit}"
+
+
+def _bad_ending(trial: Trial, when: str, *, by_app: bool) -> str:
+    if trial.log.exec_error:
+        return "nsys writes a report, but your program never ran"
+    name = fatal_signal(trial.exit_code or 0)
+    ending = f"dies of {name}" if name else f"exits with {trial.exit_code}"
+    return f"your program {ending} under nsys (app-run)" if by_app else f"nsys {ending} {when}"
+
+
+def _inconclusive(trial: Trial) -> str:
+    if trial.cut_short:
+        return f"stopped in {trial.phase}, before there was an answer"
+    if trial.missed_ready:
+        return f"your program was never seen to be ready, in {trial.seconds:.0f} s"
+    if trial.report and trial.report.state is not ReportState.GOOD:
+        return f"there was no report to check after {trial.seconds:.0f} s"
+    return f"cannot tell whether it is slow or stuck: no progress was seen in {trial.seconds:.0f} s"
+
+
+def unsettled(history: History, trial: Trial) -> Finding:
+    """For a run that showed neither a fault nor health: what was seen, and what would settle it."""
+    advice = "Watch it for longer with --observe SECONDS, or name a line that it prints when all is well with --ready."
+    if history.record.source is Source.ATTACH:
+        advice = "Look again in a minute. `nsysdoc diagnose` on the same command compares it with a run without nsys."
+    control = history.control
+    evidence = [f"without nsys: {result(history, control)} after {control.seconds:.1f} s"] if control else []
+    title = "Nothing that was seen shows either a fault or progress"
+    return Finding("no-progress-seen", title, Confidence.POSSIBLE, tuple(evidence), advice)
+
+
+def what(plan: Plan, stand_in: str) -> str:
+    if plan.row:
+        return plan.row
+    if plan.is_control:
+        return "your program without nsys"
+    if plan.purpose is Purpose.ALL_OFF:
+        return f"{stand_in}, every flag off"
+    app = stand_in if plan.stand_in else "" if plan.changes else "your command"
+    return ", ".join(filter(None, (app, changes.describe(plan.changes))))
+
+
+def result(history: History, trial: Trial) -> str:
+    verdict, phase = history.outcome(trial)
+    if trial.cut_short:
+        return f"cut short in {trial.phase}"
+    if trial.stall or verdict is Verdict.HANG:
+        return f"hangs in {phase} ({trial.stall.kind if trial.stall else 'time limit'})"
+    if trial.log.exec_error:
+        return "the program could not be started"
+    if verdict in (Verdict.CRASH, Verdict.FAILURE, Verdict.APP_PROBLEM):
+        return f"{fatal_signal(trial.exit_code or 0) or f'exit {trial.exit_code}'} in {phase}"
+    if verdict is Verdict.INCOMPLETE_REPORT:
+        return "report incomplete"
+    if trial.missed_ready:
+        return "never ready"
+    if not trial.report:
+        return (
+            "exit 0"
+            if trial.exit_code is not None
+            else "ready"
+            if trial.stop_reason is StopReason.READY
+            else "still running"
+        )
+    ending = _REPORTS[trial.report.state]
+    return f"{ending}, stopped as {_STOPPED_AS[trial.stop_reason]}" if trial.stop_reason else ending
+
+
+def row(history: History, trial: Trial) -> Row:
+    verdict, phase = history.outcome(trial)
+    described = what(trial.plan, " ".join(history.settings.stand_in))
+    return Row(
+        trial.number,
+        str(trial.plan.purpose),
+        described,
+        trial.command,
+        verdict,
+        phase,
+        result(history, trial),
+        trial.seconds,
+        trial.exit_code,
+    )

@@ -1,0 +1,133 @@
+"""Command lines that nsys refuses, and programs that it cannot start."""
+
+import difflib
+import re
+from collections.abc import Iterator
+
+from nsysdoc.config import default_settings
+from nsysdoc.faults.core.evidence import Evidence, Sign
+from nsysdoc.faults.core.family import BEFORE_APP, Family, Trait
+from nsysdoc.model.command import Change, Changes, Edit, Flag
+from nsysdoc.model.record import Host
+from nsysdoc.model.terms import Phase, Verdict
+from nsysdoc.nsys import flags, line
+
+family = Family(
+    10,
+    [
+        "unrecognised option",
+        "is ambiguous and matches",
+        "Illegal",
+        "cannot be specified more than once",
+        "Executable '",
+        "Not executable",
+    ],
+)
+
+
+@family.rule(
+    "mangled-flag",
+    phases=BEFORE_APP,
+    about_line=True,
+    seen_as="A dash, quote or space in a flag is not the plain character.",
+    title="`{flag}` is not a flag to nsys: a dash, quote or space in it was changed, as web pages do",
+    advice="Type the flag again with plain characters.",
+)
+def mangled_flag(seen: Evidence) -> Sign | None:
+    mangled = [flag for flag in seen.command.flags if flag.mangled]
+    if not mangled:
+        return None
+    typed = [" ".join(flag.words) for flag in mangled]
+    evidence = [
+        f"`{' '.join(flag.words)}` should be `{line.join(flags.spell(flag.name, flag.value).words)}`"
+        for flag in mangled
+    ]
+    return Sign(evidence, {"flag": typed[0]}, typed, [(Change(Edit.REPAIR),)], mechanism_seen=True)
+
+
+@family.rule(
+    "unknown-flag",
+    phases=[Phase.PREFLIGHT],
+    about_line=True,
+    seen_as="nsys says that an option is unrecognised or ambiguous.",
+    title="nsys {version} has no flag {flag}",
+    advice="Flags differ between versions; `nsys profile --help` lists this one's.",
+)
+def unknown_flag(seen: Evidence) -> Sign | None:
+    found = re.search(r"unrecognised option '(-[^'=]+).*|option .*is ambiguous and matches '-*([\w-]+).*", seen.said)
+    if not found:
+        return None
+
+    def is_meant(flag: Flag) -> bool:
+        if found[1]:
+            return flag.words[0].startswith(found[1])
+        return found[2].startswith(flag.name) and flag.name not in seen.host.flags
+
+    flag = next(filter(is_meant, seen.command.flags), None)
+    if not flag or flag.mangled:
+        return None
+    typed, drop = flag.words[0].partition("=")[0], Change(Edit.UNSET_FLAG, flag.name)
+    near = [found[2]] if found[2] else difflib.get_close_matches(flag.name, seen.host.flags, 1, 0.85)
+    remedies: list[Changes] = [(drop, Change(Edit.SET_FLAG, name, flag.value)) for name in near]
+    evidence = [f"nsys said: {found[0][:200]}", *(f"the nearest flag that it has is --{name}" for name in near)]
+    values = {"flag": typed, "version": seen.host.nsys.version}
+    return Sign(evidence, values, [typed], [*remedies, (drop,)], mechanism_seen=True)
+
+
+@family.rule(
+    "refused-value",
+    phases=[Phase.PREFLIGHT],
+    about_line=True,
+    seen_as="nsys calls a value illegal, or a flag stands twice.",
+    title="nsys {version} refuses {flag} as it was given",
+    advice="`nsys profile --help` lists this version's values. Each flag needs one, and may stand only once.",
+)
+def refused_value(seen: Evidence) -> Sign | None:
+    found = re.search(r"Illegal --([\w-]+) .*|option '--([\w-]+)' cannot be specified more than once", seen.said)
+    if not found or any(flag.mangled for flag in seen.command.flags):
+        return None
+    name = found[1] or found[2]
+    values = [flag.value for flag in seen.command.flags if flag.name == name]
+    near: list[str] = []
+    if found[2] and values:
+        change = Change(Edit.SET_FLAG, name, ",".join(values) if name in ("trace", "env-var") else values[-1])
+    elif name == "trace" and (tracer := re.search(r"'(.*)'", found[0])):
+        change = Change(Edit.UNTRACE, tracer[1])
+        near = difflib.get_close_matches(change.name, default_settings().tracers, 1, 0.7)
+    else:
+        change = Change(Edit.UNSET_FLAG, name)
+    remedies: list[Changes] = [(change, Change(Edit.TRACE, tracer)) for tracer in near if tracer != change.name]
+    flag = f"-t {change.name}" if change.edit is Edit.UNTRACE else f"--{name}"
+    known = {"flag": flag, "version": seen.host.nsys.version}
+    return Sign([f"nsys said: {found[0][:200]}"], known, remedies=[*remedies, (change,)], mechanism_seen=True)
+
+
+family.rule_for_text(
+    "no-interpreter-line",
+    'Is the "#!" sequence missing',
+    about_line=True,
+    remedies=[(Change(Edit.THROUGH_ENV),)],
+    seen_as="`Unknown executable format`.",
+    title="Your script has no #! line, and unlike a shell nsys will not guess one",
+    advice="Begin it with `#!/bin/bash`, or name its interpreter in front of it.",
+)
+
+
+@family.rule(
+    "exec-fails",
+    verdicts=[Verdict.APP_PROBLEM, Verdict.FAILURE],
+    about_line=True,
+    seen_as="Exit 0 and a report, but nothing from the app; only nsys-launcher's log tells.",
+    title="{program} cannot be started, and nsys does not say so",
+    advice="Check its #! line: that interpreter must exist, and Windows line ends spoil its name.",
+)
+def exec_failed(seen: Evidence) -> Sign | None:
+    starts_alone = seen.control and seen.outcome.verdict is not Verdict.APP_PROBLEM
+    if not (error := seen.trial.log.exec_error) or starts_alone:
+        return None
+    return Sign([f"nsys-launcher logged: {error}"], {"program": " ".join(seen.command.app[:1])}, mechanism_seen=True)
+
+
+@family.trait
+def version(host: Host) -> Iterator[Trait]:
+    yield Trait("the nsys version", host.nsys.version, 70)

@@ -1,0 +1,92 @@
+"""What a container withholds: perf events, system calls, capabilities and resources."""
+
+import re
+from collections.abc import Iterator
+
+from nsysdoc.faults.core.evidence import Evidence, Sign
+from nsysdoc.faults.core.family import PRESENT, Family, Trait
+from nsysdoc.model.answer import Check, CheckStatus
+from nsysdoc.model.record import Host
+from nsysdoc.model.terms import Verdict
+from nsysdoc.model.units import size
+
+_PERF = "perf_event_open syscall available: "
+family = Family(120, [f"{_PERF}Fail"])
+_FLOORS = {"nofile": 256, "nproc": 64, "as": 8 << 30, "fsize": 1 << 30}
+_MEMORY_FLOOR = 1 << 30
+
+
+@family.rule(
+    "no-cpu-sampling",
+    verdicts=[Verdict.HEALTHY],
+    explains=False,
+    seen_as="No message and no CPU samples; `nsys status -e` says that perf_event_open fails.",
+    title="The report has no CPU samples: perf_event_open is denied here",
+    advice="Add `-s none --cpuctxsw=none`, or give the container CAP_SYS_ADMIN or CAP_PERFMON.",
+)
+def no_perf(seen: Evidence) -> Sign | None:
+    if f"{_PERF}Fail" not in seen.host.status or seen.command.value("sample") == "none":
+        return None
+    return Sign([f"nsys status -e: {_PERF}Fail"], mechanism_seen=True)
+
+
+@family.check(60)
+def perf_access(host: Host) -> Iterator[Check]:
+    perf = re.search(rf"{_PERF}(\w+)", host.status)
+    paranoid = "no perf_event_paranoid" if host.perf_paranoid is None else f"perf_event_paranoid {host.perf_paranoid}"
+    if not perf:
+        yield Check("perf access", CheckStatus.UNKNOWN, f"`nsys status -e` did not say; {paranoid}")
+    elif perf[1] == "OK":
+        yield Check("perf access", CheckStatus.OK, f"CPU sampling works; {paranoid}")
+    else:
+        cure = "Docker: --cap-add=SYS_ADMIN. Pod: securityContext.capabilities.add: [SYS_ADMIN]. "
+        cure += "Or use -s none --cpuctxsw=none."
+        yield Check("perf access", CheckStatus.WARNING, f"denied, so reports have no CPU samples; {paranoid}", cure)
+    if host.seccomp is None:
+        yield Check("seccomp", CheckStatus.UNKNOWN, "the kernel does not say")
+    elif host.seccomp and perf and perf[1] != "OK":
+        cure = "Docker: --security-opt seccomp=unconfined. Pod: securityContext.seccompProfile.type: Unconfined."
+        yield Check("seccomp", CheckStatus.WARNING, "a filter is on, and may be what denies perf_event_open", cure)
+    else:
+        yield Check("seccomp", CheckStatus.OK, "a filter is on" if host.seccomp else "off")
+
+
+@family.check(70)
+def resources(host: Host) -> Iterator[Check]:
+    held = ", ".join(host.capabilities) or "none; GPU metrics need SYS_ADMIN, and stacks may need SYS_PTRACE"
+    yield Check("capabilities", CheckStatus.OK, held)
+    soft = {name: host.limits.get(name, (-1,))[0] for name in _FLOORS}
+    tight = [f"{name} is {soft[name]}" for name, floor in _FLOORS.items() if 0 <= soft[name] < floor]
+    if host.memory_limit and host.memory_limit < _MEMORY_FLOOR:
+        tight.append(f"memory is {size(host.memory_limit)}")
+    if tight:
+        cure = "Raise it with ulimit. Docker: --ulimit, --memory. Pod: resources.limits.memory."
+        yield Check("limits", CheckStatus.WARNING, ", ".join(tight), cure)
+    else:
+        yield Check("limits", CheckStatus.OK, "none is tight")
+
+
+@family.check(80)
+def kind(host: Host) -> Iterator[Check]:
+    kinds = ", ".join(host.container) or "none recognised"
+    if "gVisor" in host.container:
+        detail = f"{kinds}: no perf events, and /proc shows less"
+        yield Check("container", CheckStatus.WARNING, detail, "Use the runc runtime.")
+    elif "WSL2" in host.container:
+        cure = "If kernels are missing, put CuptiUseRawGpuTimestamps=false into the file that `nsys -z` names."
+        yield Check("container", CheckStatus.WARNING, f"{kinds}: reports are said to lack kernels there", cure)
+    else:
+        yield Check("container", CheckStatus.OK, kinds)
+
+
+@family.trait
+def rights(host: Host) -> Iterator[Trait]:
+    yield Trait("the container", ", ".join(host.container), 45)
+    yield Trait("the kernel", host.kernel, 40)
+    yield Trait("the system", host.system, 35)
+    yield Trait("the capabilities", ", ".join(host.capabilities), 35)
+    yield Trait("seccomp", str(host.seccomp or ""), 35)
+    yield Trait("running as root", PRESENT if host.uid == 0 else "", 30)
+    yield Trait("perf_event_paranoid", str(host.perf_paranoid), 25)
+    yield Trait("the memory limit", str(host.memory_limit or ""), 25)
+    yield from (Trait(f"the {name} limit", str(soft), 25) for name, (soft, _) in host.limits.items())

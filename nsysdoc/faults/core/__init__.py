@@ -1,0 +1,1 @@
+"""What families of faults are declared with, and what applies them to samples and trials."""

@@ -1,0 +1,65 @@
+"""All the families together."""
+
+import importlib
+import pkgutil
+from collections import defaultdict
+from functools import cache
+from typing import NamedTuple
+
+from nsysdoc import faults
+from nsysdoc.config import default_settings
+from nsysdoc.faults.core.evidence import Evidence, Sign
+from nsysdoc.faults.core.family import Family, Rule, StallKind
+from nsysdoc.model.command import Change, Changes, Edit
+from nsysdoc.nsys import changes, line
+
+
+class Match(NamedTuple):
+    rule: Rule
+    sign: Sign
+    remedies: list[Changes]
+
+    def fill(self, template: str, **values: str) -> str:
+        text = template.format_map(defaultdict(str, self.sign.values | values))
+        return " ".join(text.split())
+
+
+@cache
+def families() -> list[Family]:
+    names = (module.name for module in pkgutil.iter_modules(faults.__path__) if not module.ispkg)
+    found: list[Family] = [importlib.import_module(f"{faults.__name__}.{name}").family for name in names]
+    return sorted(found, key=lambda family: family.order)
+
+
+def rules() -> list[Rule]:
+    return [rule for family in families() for rule in family.rules]
+
+
+def stall_kind(name: str) -> StallKind:
+    """A bundle may name one that this version does not have."""
+    kinds = (kind for family in families() for kind in family.stall_kinds if kind.name == name)
+    return next(kinds, StallKind(name, False, lambda _: {}))
+
+
+def matches(evidence: Evidence) -> list[Match]:
+    """The most telling first."""
+    verdict, phase = evidence.outcome
+    found = []
+    for rule in rules():
+        if verdict in rule.verdicts and (not rule.phases or phase in rule.phases) and (sign := rule.sign(evidence)):
+            remedies = [*sign.remedies, *(_applicable(remedy, evidence) for remedy in rule.remedies)]
+            found.append(Match(rule, sign, [remedy for remedy in remedies if remedy]))
+    return found
+
+
+def _applicable(remedy: Changes, evidence: Evidence) -> Changes:
+    """A rule's remedy, fitted to this machine and less the flags that the command does not have."""
+    fitted: list[Change] = []
+    for change in remedy:
+        if change.edit is Edit.TMPDIR:
+            fitted += changes.private_tmpdir(evidence.record)
+        elif change.edit is Edit.UNTRACE:
+            fitted += [change] if change.name in line.tracers(evidence.command, default_settings()) else []
+        elif change.edit is not Edit.UNSET_FLAG or evidence.command.value(change.name):
+            fitted.append(change)
+    return tuple(fitted)

@@ -1,0 +1,59 @@
+"""One trial as a rule sees it, and what a rule can make of it."""
+
+import re
+from dataclasses import dataclass, field
+
+from nsysdoc.model.command import Changes, Command
+from nsysdoc.model.job import Job
+from nsysdoc.model.process import Sample
+from nsysdoc.model.record import Host, Record
+from nsysdoc.model.trial import Outcome, ReportState, Trial
+
+
+@dataclass(frozen=True)
+class Evidence:
+    record: Record
+    trial: Trial
+    outcome: Outcome
+    command: Command  # as this trial ran it
+    control: Trial | None  # the run without nsys
+
+    @property
+    def host(self) -> Host:
+        return self.record.host
+
+    @property
+    def snapshot(self) -> Sample:
+        """Of the session that stalled, where there are many."""
+        whole = self.trial.snapshot or Sample(0.0, self.trial.phase)
+        return Job(whole).session(self.trial.stall.session) if self.trial.stall else whole
+
+    @property
+    def said(self) -> str:
+        """nsys's own words. Once the app has started the two share their output, so only the log counts."""
+        return "\n".join([*(() if self.trial.app_started else (self.trial.output,)), *self.trial.log.errors])
+
+    @property
+    def complaint(self) -> list[str]:
+        """The first line in which nsys said what failed as it started."""
+        lines = last_lines(self.trial.output, 12) if not self.trial.app_started else []
+        return [f"nsys said: {text}" for text in lines if re.search(r"Failed|Cannot|what:", text)][:1]
+
+    def report_is(self, state: ReportState) -> bool:
+        return bool(self.trial.report and self.trial.report.state is state)
+
+
+@dataclass(frozen=True)
+class Sign:
+    """What a rule saw of its fault."""
+
+    evidence: list[str] = field(default_factory=list)
+    values: dict[str, str] = field(default_factory=dict)  # for the {names} in the rule's title and advice
+    culprits: list[str] = field(default_factory=list)
+    remedies: list[Changes] = field(default_factory=list)  # tried before the rule's own
+    mechanism_seen: bool = False  # all that the title says was observed. Without this a rule is never `confirmed`
+    hopeless: bool = False  # beyond its remedies no command line can cure it, so nothing is bisected
+
+
+def last_lines(text: str, count: int) -> list[str]:
+    return [line.strip()[:240] for line in text.splitlines() if line.strip()][-count:]

@@ -1,0 +1,150 @@
+"""Declaring a family of faults: everything that nsysdoc knows of it, in one file."""
+
+import re
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+from nsysdoc.config import Limits
+from nsysdoc.faults.core.evidence import Evidence, Sign
+from nsysdoc.faults.core.moment import Moment
+from nsysdoc.model.answer import Check
+from nsysdoc.model.command import Changes
+from nsysdoc.model.record import Host
+from nsysdoc.model.terms import Finding, Phase, Verdict
+from nsysdoc.model.trial import Stall, StopReason
+from nsysdoc.nsys.log import LogReader
+
+FAULTS = (Verdict.HANG, Verdict.CRASH, Verdict.FAILURE, Verdict.NO_REPORT, Verdict.INCOMPLETE_REPORT)
+BEFORE_APP = tuple(phase for phase in Phase if phase.before_app)
+SHORTEST_LIMIT = 2.0
+ABSENT, PRESENT = "no", "yes"
+
+
+class Condition(NamedTuple):
+    """Something that is true of the run now, and what it means once it has lasted for `after` seconds."""
+
+    meaning: str | StopReason  # a kind of stall, or a reason to stop watching a sound program
+    after: float
+    proven: bool = False  # it cannot end by itself; otherwise only a time limit runs out
+    since: float | None = None  # when it began, if that is known better than from the first sample that showed it
+
+
+class Retry(NamedTuple):
+    """What is known when a stalled command is tried again with a change."""
+
+    stall: Stall
+    usual: float  # the longest that such a phase took in a trial that worked
+    limits: Limits
+
+
+@dataclass(frozen=True)
+class StallKind:
+    name: str
+    needs_nsys: bool  # it could not exist without nsys, so no run without nsys is needed
+    retry_limits: Callable[[Retry], dict[str, float]]  # shorter time limits for later trials
+
+
+@dataclass(frozen=True)
+class Rule:
+    id: str
+    sign: Callable[[Evidence], Sign | None]
+    seen_as: str  # the sign in words, for the manual
+    title: str
+    advice: str
+    verdicts: Sequence[Verdict] = FAULTS  # when it applies
+    phases: Sequence[Phase] = ()  # any, if there are none
+    remedies: Sequence[Changes] = ()  # tried after those that the sign adds
+    explains: bool = True  # False: a symptom or a note, not a cause
+    reported: bool = False  # known only from public reports, and never reproduced
+    stated: bool = False  # nsys itself names it, so remedies that fail do not refute it
+    hearsay: bool = False  # seen in output that may be the program's own
+    about_line: bool = False  # nsys refused the flags or the program, so no stand-in trial can add anything
+
+
+class Trait(NamedTuple):
+    """A fact about a machine, by which one that works may differ from one that does not."""
+
+    what: str
+    value: str  # empty if the machine lacks it
+    weight: int  # how often a difference of this kind is the cause
+
+
+SignFunction = Callable[[Evidence], Sign | None]
+Conditions = Callable[[Moment], Iterable[Condition]]
+Checks = Callable[[Host], Iterable[Check]]
+Traits = Callable[[Host], Iterable[Trait]]
+LogRule = Callable[[LogReader, Sequence[LogReader]], Finding | None]
+
+
+@dataclass
+class Family:
+    """A module in nsysdoc.faults has one, named `family`. Of two that fit, the lower `order` is the more telling.
+
+    `words` are texts of nsys or the system that its signs look for. A bundle never masks those.
+    """
+
+    order: int
+    words: list[str] = field(default_factory=list)
+    stall_kinds: list[StallKind] = field(default_factory=list)
+    session_conditions: list[Conditions] = field(default_factory=list)
+    program_conditions: list[Conditions] = field(default_factory=list)
+    rules: list[Rule] = field(default_factory=list)
+    checks: list[tuple[int, Checks]] = field(default_factory=list)
+    traits: list[Traits] = field(default_factory=list)
+    log_rules: list[LogRule] = field(default_factory=list)
+    log_hints: dict[str, str] = field(default_factory=dict)  # a pattern for a log's last line, and what it may mean
+
+    def stall(
+        self, name: str, *, needs_nsys: bool = False, retry_limits: Callable[[Retry], dict[str, float]] = lambda _: {}
+    ) -> str:
+        self.stall_kinds.append(StallKind(name, needs_nsys, retry_limits))
+        return name
+
+    def in_session(self, conditions: Conditions) -> Conditions:
+        """Asked of each nsys session, at every sample."""
+        self.session_conditions.append(conditions)
+        return conditions
+
+    def in_program(self, conditions: Conditions) -> Conditions:
+        """Asked of the user's processes together, at every sample while they run."""
+        self.program_conditions.append(conditions)
+        return conditions
+
+    def rule(self, name: str, **fields: Any) -> Callable[[SignFunction], SignFunction]:
+        """`fields` are those of Rule."""
+
+        def declare(sign: SignFunction) -> SignFunction:
+            self.rules.append(Rule(name, sign, **fields))
+            return sign
+
+        return declare
+
+    def rule_for_text(self, name: str, text: str, *, hearsay: bool = False, **fields: Any) -> None:
+        """A fault that nsys names; or with `hearsay`, one that the program's output does."""
+
+        def sign(evidence: Evidence) -> Sign | None:
+            speaker, said = ("the output holds", evidence.trial.output) if hearsay else ("nsys said", evidence.said)
+            found = re.search(f".{{0,200}}{re.escape(text)}.*", said) if text in said else None
+            return Sign([f"{speaker}: {found[0].strip()[:240]}"]) if found else None
+
+        self.words.append(text)
+        self.rules.append(Rule(name, sign, stated=not hearsay, hearsay=hearsay, **fields))
+
+    def check(self, place: int) -> Callable[[Checks], Checks]:
+        """Lines for `nsysdoc check`, which shows them in the order of their `place`."""
+
+        def declare(checks: Checks) -> Checks:
+            self.checks.append((place, checks))
+            return checks
+
+        return declare
+
+    def trait(self, traits: Traits) -> Traits:
+        self.traits.append(traits)
+        return traits
+
+    def log_rule(self, rule: LogRule) -> LogRule:
+        """For raw logs that stop: it takes the CLI's log and its agents'."""
+        self.log_rules.append(rule)
+        return rule

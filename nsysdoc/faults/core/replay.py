@@ -1,0 +1,83 @@
+"""Deriving what became of a run from its recording."""
+
+from collections.abc import Iterable
+
+from msgspec.structs import replace
+
+from nsysdoc.faults.core.detector import StallDetector, Status
+from nsysdoc.faults.standstill import IDLE, TIMEOUT
+from nsysdoc.model.process import Sample
+from nsysdoc.model.recording import Action, Event
+from nsysdoc.model.trial import Mark, Span, Stall, StopReason, Trial
+
+MAX_SPANS = 300
+MAX_MARKS = 200
+
+
+def replayed(trial: Trial) -> Trial:
+    """The trial with all filled in that its recording shows. One that has none stays as it was stored."""
+    if (recording := trial.recording) is None:
+        return trial
+    detector = StallDetector(recording.criteria)
+    statuses = {sample.number: detector.see(sample) for sample in recording.samples}
+    trial = replace(
+        trial,
+        marks=_marks(recording.samples, trial.log.marks),
+        spans=_spans(recording.samples),
+        stall=None,
+        stop_reason=None,
+        cut_short=False,
+    )
+    for event in recording.events:
+        trial = replace(_after(trial, event, statuses[event.sample]), snapshot=statuses[event.snapshot].sample)
+    return trial
+
+
+def _after(trial: Trial, event: Event, status: Status) -> Trial:
+    sample = status.sample
+    if event.action is Action.CUT_SHORT:
+        return replace(trial, cut_short=True)
+    if event.action is Action.TIMED_OUT:
+        kind = IDLE if status.stop and sample.phase.in_app else TIMEOUT
+        return replace(trial, stall=Stall(kind, sample.phase, round(sample.at, 2), round(event.held, 2), False))
+    if event.action is Action.GAVE_UP or (event.action is Action.LEFT and status.stall):
+        return replace(trial, stall=status.stall, cut_short=status.stall is None)
+    reason, held = _why_stopped(event, status)
+    return replace(trial, stop_reason=reason, stopped_after=round(held, 2))
+
+
+def _why_stopped(event: Event, status: Status) -> tuple[StopReason, float]:
+    if status.sample.ready:
+        return StopReason.READY, status.seconds_in_app
+    if status.stop and (event.action is Action.STOPPED or status.stop.reason is StopReason.SERVING):
+        return status.stop
+    # What it did only as it started says nothing of how it fares now.
+    recently = status.seconds_in_app / 2 if event.action is Action.TIME_UP else status.sample.at
+    working = status.progress.within(recently, status.sample.at)
+    return StopReason.WORKING if working else StopReason.OBSERVED, status.seconds_in_app
+
+
+def _marks(samples: Iterable[Sample], logged: Iterable[Mark]) -> tuple[Mark, ...]:
+    """Phases too short to be sampled are in the log."""
+    sampled = [Mark(sample.phase, round(sample.at, 3)) for sample in samples]
+    missed = [mark for mark in logged if mark.phase not in {seen.phase for seen in sampled}]
+    marks: list[Mark] = []
+    for mark in sampled:
+        while missed and missed[0].phase.rank < mark.phase.rank:
+            early = missed.pop(0)
+            marks.append(Mark(early.phase, min(max(early.at, marks[-1].at if marks else 0.0), mark.at)))
+        if not marks or mark.phase is not marks[-1].phase:
+            del marks[MAX_MARKS:]
+            marks.append(mark)
+    return tuple(marks)
+
+
+def _spans(samples: Iterable[Sample]) -> tuple[Span, ...]:
+    spans: dict[int, Span] = {}
+    for sample in samples:
+        now = round(sample.at, 3)
+        for process in sample.processes:
+            old = spans.get(process.pid)
+            if not process.dead and (old or len(spans) < MAX_SPANS):
+                spans[process.pid] = Span(process.pid, process.name, process.role, old.start if old else now, now)
+    return tuple(spans.values())

@@ -1,0 +1,80 @@
+"""What keeps GPU data out of a report: the driver, other profilers, and workers that nsys did not trace."""
+
+import re
+from collections.abc import Iterator
+
+from nsysdoc.faults.core.evidence import Evidence, Sign
+from nsysdoc.faults.core.family import Family, Trait
+from nsysdoc.model.answer import Check, CheckStatus
+from nsysdoc.model.command import Change, Changes, Edit
+from nsysdoc.model.record import Host
+from nsysdoc.model.terms import Verdict
+
+family = Family(65)
+
+family.rule_for_text(
+    "counters-in-use",
+    "Already under profiling",
+    reported=True,
+    remedies=[
+        tuple(Change(Edit.UNSET_FLAG, f"gpu-metrics-{name}") for name in ("devices", "device", "frequency", "set"))
+    ],
+    seen_as="`Already under profiling`.",
+    title="Another program, usually DCGM, holds the GPU's performance counters",
+    advice="Leave out GPU metrics, or have DCGM's profiling paused.",
+)
+family.rule_for_text(
+    "two-profilers",
+    "CUPTI_ERROR_MULTIPLE_SUBSCRIBERS_NOT_SUPPORTED",
+    hearsay=True,
+    verdicts=[Verdict.HEALTHY, Verdict.FAILURE, Verdict.INCOMPLETE_REPORT],
+    explains=False,
+    seen_as="The app prints `CUPTI_ERROR_MULTIPLE_SUBSCRIBERS_NOT_SUPPORTED`.",
+    title="Another profiler, such as torch.profiler, seems to run under nsys, and will record no kernels",
+    advice="Use one profiler at a time.",
+)
+
+
+@family.rule(
+    "data-missing",
+    verdicts=[Verdict.INCOMPLETE_REPORT],
+    explains=False,
+    seen_as="The report opens, but lacks CUDA data.",
+    title="Data is missing from the report",
+    advice="The finding names one of the causes that `analyze` knows, with its cure.",
+)
+def data_missing(seen: Evidence) -> Sign | None:
+    """The report's own findings name the cause. No flag brings such data back."""
+    causes = [finding.id for finding in seen.trial.report.findings] if seen.trial.report else []
+    is_vllm = "vllm" in " ".join(seen.command.app).lower()
+    spawn: list[Changes] = [(Change(Edit.APP_VARIABLE, "VLLM_WORKER_MULTIPROC_METHOD", "spawn"),)]
+    return Sign(remedies=spawn if is_vllm and "forked-worker" in causes else [], hopeless=True)
+
+
+@family.check(20)
+def driver(host: Host) -> Iterator[Check]:
+    yield Check("driver", *_driver(host))
+
+
+def _driver(host: Host) -> tuple[CheckStatus, str, str]:
+    if "nvidia-smi" in host.unanswered:
+        return CheckStatus.UNKNOWN, "nvidia-smi does not answer", "A slow start is cured by nvidia-persistenced."
+    if not host.driver:
+        cure = "For GPU traces, Docker: --gpus all. Pod: resources.limits with nvidia.com/gpu."
+        return CheckStatus.WARNING, "no NVIDIA driver is visible, so only the CPU can be traced", cure
+    seen = f"{host.driver}, {', '.join(dict.fromkeys(host.gpus)) or 'GPU unknown'}"
+    if not host.driver_cuda or not host.nsys_cuda:
+        return CheckStatus.UNKNOWN, f"{seen}; its CUDA version cannot be compared with nsys's", ""
+    newest, known = (
+        [int(part) for part in re.findall(r"\d+", text)[:2]] for text in (host.driver_cuda, host.nsys_cuda)
+    )
+    detail = f"{seen}; CUDA {host.driver_cuda}, and nsys knows up to {host.nsys_cuda}"
+    if newest > known:
+        return CheckStatus.WARNING, detail, "Kernels may be missing; `check --gpu` tells. Use a newer nsys."
+    return CheckStatus.OK, detail, ""
+
+
+@family.trait
+def hardware(host: Host) -> Iterator[Trait]:
+    yield Trait("the driver", host.driver, 55)
+    yield Trait("the GPU", ", ".join(sorted(set(host.gpus))), 40)

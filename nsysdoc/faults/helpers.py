@@ -1,0 +1,71 @@
+"""Programs that nsys runs and waits for: its own, such as df, and the callbacks that the user gave it."""
+
+import os
+from collections.abc import Iterator
+
+from nsysdoc.faults.core.evidence import Evidence, Sign
+from nsysdoc.faults.core.family import SHORTEST_LIMIT, Condition, Family
+from nsysdoc.faults.core.moment import Moment
+from nsysdoc.model.command import FRESH_TMPDIR, Change, Changes, Edit
+from nsysdoc.model.process import Process, Role, Sample
+from nsysdoc.model.terms import Verdict
+from nsysdoc.nsys import line
+
+family = Family(40)
+HELPER = family.stall("helper", retry_limits=lambda retry: {"helper": SHORTEST_LIMIT})
+CALLBACK = family.stall("callback")
+family.log_hints["Embedded Python Version"] = "Next, nsys runs df and loads NVML; one of them may not have returned"
+
+
+def _helpers(sample: Sample) -> list[Process]:
+    """Not a wrapper script that runs nsys."""
+    wrappers = {cli.ppid for cli in sample.having(Role.CLI)}
+    return [helper for helper in sample.living(Role.HELPER) if wrappers and helper.pid not in wrappers]
+
+
+@family.in_session
+def helper_does_nothing(now: Moment) -> Iterator[Condition]:
+    if now.sample.living(Role.CALLBACK):
+        if now.idle and not now.in_app:
+            yield Condition(CALLBACK, now.limits.report)
+    elif now.idle and _helpers(now.sample) and (now.starting or now.wrapping_up_in_silence):
+        yield Condition(HELPER, now.limits.helper if now.starting else now.limits.report_idle)
+
+
+@family.rule(
+    "helper-hangs",
+    remedies=[FRESH_TMPDIR],
+    seen_as="A program that nsys runs for itself, usually `df`, does not return.",
+    title="nsys runs {program}, and {program} does not return",
+    advice="The usual cause is a network mount that does not answer. nsys works without it, with a warning.",
+)
+def stuck_helper(seen: Evidence) -> Sign | None:
+    helpers = _helpers(seen.snapshot)
+    if not seen.trial.stalled(HELPER) or not helpers:
+        return None
+    command, leaf = _command(helpers[0]), helpers[-1]
+    program = (command.split() or ["?"])[0]
+    wchan = f" in {leaf.threads[0].wchan}" if leaf.threads and leaf.threads[0].wchan.strip("0") else ""
+    stub: list[Changes] = [] if "/" in program else [(Change(Edit.STUB_PROGRAM, program),)]
+    evidence = [f"nsys waits for `{command[:200]}`; {leaf.name} {leaf.pid} sleeps{wchan}"]
+    return Sign(evidence, {"program": os.path.basename(program)}, remedies=stub, mechanism_seen=True)
+
+
+@family.rule(
+    "callback-runs-on",
+    verdicts=[Verdict.HANG, Verdict.INCONCLUSIVE],
+    seen_as="The command of `--after-report-ready` or `--after-collection-start` has done nothing for three minutes.",
+    title="nsys waits for your callback `{command}`, which has not ended",
+    advice="If it is only slow, wait, or raise `limits.report` with --config. nsys does not end before it does.",
+)
+def slow_callback(seen: Evidence) -> Sign | None:
+    callbacks = seen.snapshot.living(Role.CALLBACK)
+    if not callbacks or seen.snapshot.living(Role.APP):
+        return None
+    evidence = [f"{callbacks[-1].name} {callbacks[-1].pid} is still running"]
+    return Sign(evidence, {"command": _command(callbacks[0])[:120]}, hopeless=True)
+
+
+def _command(process: Process) -> str:
+    argv = process.argv
+    return argv[2] if argv[1:2] == ("-c",) and len(argv) > 2 else line.join(argv) or process.name

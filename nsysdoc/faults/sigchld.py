@@ -1,0 +1,88 @@
+"""The on_exit hang: a library takes SIGCHLD from nsys, which then waits for its agent launcher for ever."""
+
+import signal
+from collections.abc import Iterator, Sequence
+
+from nsysdoc.faults.core.evidence import Evidence, Sign
+from nsysdoc.faults.core.family import Condition, Family
+from nsysdoc.faults.core.moment import Moment, runnable
+from nsysdoc.model.command import Change, Changes, Edit
+from nsysdoc.model.process import Process, Role, has_signal
+from nsysdoc.model.terms import Confidence, Finding, Phase
+from nsysdoc.nsys import changes, layout
+from nsysdoc.nsys.log import LogReader
+
+family = Family(20, ["libnvidia-ml"])
+LOST_SIGNAL = family.stall("lost-signal")
+family.log_hints[r"Launch agent with|Agent start command"] = (
+    "nsys may have lost SIGCHLD, so that its on_exit handler never ran, or its agent may be stuck"
+)
+
+
+@family.in_session
+def launcher_not_reaped(now: Moment) -> Iterator[Condition]:
+    clis, launchers = now.sample.living(Role.CLI), now.sample.having(Role.AGENT_LAUNCHER)
+    if now.sample.phase is not Phase.AGENT_START or not clis or any(map(runnable, clis)):
+        return
+    # With SIGCHLD ignored the kernel reaps the launcher, and nsys is not told either.
+    unseen = not launchers and has_signal(clis[-1].signals.ignored, signal.SIGCHLD)
+    if unseen or any(launcher.dead for launcher in launchers):
+        yield Condition(LOST_SIGNAL, now.limits.lost_signal, proven=True)
+    elif not launchers:
+        yield Condition(LOST_SIGNAL, now.limits.proof * 2)
+
+
+@family.rule(
+    "on-exit-never-fires",
+    seen_as="The agent launcher is a zombie that nsys never reaps, and the log lacks `Agent launcher exited`.",
+    title="{suspect} {verb} SIGCHLD inside nsys, so nsys never learns that its agent launcher has exited: "
+    "its on_exit handler does not run",
+    advice="Keep the library from nsys alone; your program can still have it. Tell the library's owner about SIGCHLD.",
+)
+def lost_sigchld(seen: Evidence) -> Sign | None:
+    clis = seen.snapshot.living(Role.CLI)
+    if not seen.trial.stalled(LOST_SIGNAL) or not clis:
+        return None
+    verb, state = _what_became_of_it(clis[-1])
+    zombies = [f"agent launcher {p.pid} is a zombie" for p in seen.snapshot.having(Role.AGENT_LAUNCHER) if p.dead]
+    nvml = [path for path in clis[-1].libraries if "libnvidia-ml" in path]
+    preloads = changes.preloads_left(seen.host, seen.trial.plan.changes)
+    system = list(seen.host.system_preloads)
+    hide_nvml: list[Changes] = [(Change(Edit.HIDE_LIBRARY, layout.NVML),)] if nvml else []
+    hide_preloads = [changes.removals(seen.record, Edit.HIDE, "LD_PRELOAD")]
+    # nsys unblocks SIGCHLD after its preloads have started, and before it loads NVML.
+    blocked = verb == "blocks"
+    suspects = (nvml or preloads or system) if blocked else (preloads or system or nvml)
+    evidence = [f"{(zombies or ['the agent launcher has exited'])[0]}; {state}"]
+    if system:
+        evidence.append(
+            f"/etc/ld.so.preload puts {', '.join(system)} into every process; only the host can change that"
+        )
+    return Sign(
+        evidence,
+        {"verb": verb, "suspect": " or ".join(suspects[:3]) or "A library"},
+        [f"/etc/ld.so.preload: {path}" for path in system if suspects == system],
+        hide_nvml + hide_preloads if blocked else hide_preloads + hide_nvml,
+        mechanism_seen=True,
+    )
+
+
+def _what_became_of_it(cli: Process) -> tuple[str, str]:
+    masks = cli.signals
+    if has_signal(masks.blocked, signal.SIGCHLD):
+        pending = " and pending" if has_signal(masks.pending, signal.SIGCHLD) else ""
+        return "blocks", f"SIGCHLD is blocked{pending} in nsys {cli.pid}"
+    if has_signal(masks.ignored, signal.SIGCHLD):
+        return "ignores", f"nsys {cli.pid} ignores SIGCHLD"
+    if not has_signal(masks.caught, signal.SIGCHLD):
+        return "withholds", f"nsys {cli.pid} has no handler for SIGCHLD"
+    return "takes", f"a handler for SIGCHLD in nsys {cli.pid} did not reap it"
+
+
+@family.log_rule
+def agent_started_unnoticed(cli: LogReader, agents: Sequence[LogReader]) -> Finding | None:
+    if cli.phase is not Phase.AGENT_START or not any(agent.launcher_done for agent in agents):
+        return None
+    title = "The agent started, yet nsys's on_exit handler never ran: SIGCHLD seems to have been lost inside nsys"
+    evidence = "the agent's log shows that its launcher finished; logs cannot show which library took the signal"
+    return Finding("on-exit-never-fires", title, Confidence.LIKELY, (evidence,), "")

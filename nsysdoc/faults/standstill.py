@@ -1,0 +1,41 @@
+"""The fallback: nsys gets no further before or after the program, and nothing shows why."""
+
+from collections.abc import Iterator
+
+from nsysdoc.faults.core.family import SHORTEST_LIMIT, Condition, Family, Retry
+from nsysdoc.faults.core.moment import Moment
+from nsysdoc.model.process import Role
+
+family = Family(1000)
+
+
+def _stage(retry: Retry) -> str:
+    return "startup" if retry.stall.phase.before_app else "report"
+
+
+IDLE = family.stall(
+    "idle",
+    retry_limits=lambda retry: {
+        f"{_stage(retry)}_idle": max(SHORTEST_LIMIT + (_stage(retry) == "report"), 3 * retry.usual)
+    },
+)
+TIMEOUT = family.stall(
+    "timeout",
+    retry_limits=lambda retry: {_stage(retry): max(retry.stall.held / 4, 4 * retry.usual, 2 * SHORTEST_LIMIT)},
+)
+
+
+@family.in_session
+def no_further(now: Moment) -> Iterator[Condition]:
+    limits = now.limits
+    if now.sample.living(Role.CALLBACK):
+        return
+    if now.starting:
+        if now.idle:
+            yield Condition(IDLE, limits.startup_idle)
+        yield Condition(TIMEOUT, limits.startup)
+    elif now.wrapping_up_in_silence:
+        if now.idle:
+            yield Condition(IDLE, limits.report_idle)
+        if now.idle or not now.sample.living(Role.IMPORTER):  # a large import shows nothing but CPU time for minutes
+            yield Condition(TIMEOUT, min(max(limits.report_brief, 10 * now.phase_began), limits.report))

@@ -1,0 +1,8 @@
+"""Whose words a stored string holds. A bundle masks the user's, and never changes nsysdoc's or nsys's own."""
+
+from typing import Annotated
+
+OWN = "own words"
+
+UserText = Annotated[str, "users' words"]
+OwnText = Annotated[str, OWN]

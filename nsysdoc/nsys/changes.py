@@ -1,0 +1,187 @@
+"""Everything that could be changed about a run, what each change costs the user, and its name."""
+
+import re
+from collections.abc import Iterable
+
+from nsysdoc.config import Price, Settings
+from nsysdoc.model.command import FLAG_EDITS, Change, Changes, Edit
+from nsysdoc.model.record import Host, Record
+from nsysdoc.model.trial import Trial
+from nsysdoc.nsys import layout, line
+from nsysdoc.nsys.flags import WINDOW, spell
+
+ESSENTIAL = 1000  # a change that costs this much loses what the user came for
+_NOT_BISECTED = ("output", "force-overwrite", "trace", "session-new")
+_TIGHT_LIMITS = ("nofile", "nproc", "as", "data", "fsize", "cpu")
+
+
+def flag_changes(record: Record, settings: Settings, made: Changes = ()) -> Changes:
+    """Turning off each thing that is on, defaults included. Cheapest first."""
+    command = line.edited(record.command, made, settings)
+    fixed = {change.name for change in made if change.edit is Edit.SET_FLAG}.union(_NOT_BISECTED, settings.switches)
+    changes = [Change(Edit.UNTRACE, name) for name in line.tracers(command, settings)]
+    changes += [
+        Change(Edit.SET_FLAG, n, s.disable) for n, s in settings.switches.items() if command.value(n) != s.disable
+    ]
+    changes += [Change(Edit.UNSET_FLAG, flag.name) for flag in command.flags if flag.name not in fixed]
+    return cheapest_first(changes, settings)
+
+
+def added_tracers(record: Record, settings: Settings) -> Changes:
+    traced = line.tracers(record.command, settings)
+    return tuple(Change(Edit.TRACE, name) for name in settings.default_tracers if name not in traced)
+
+
+def removals(record: Record, edit: Edit, name: str) -> Changes:
+    """One change for each entry of a list variable."""
+    return tuple(Change(edit, name, entry) for entry in line.entries(record.host.environment, name))
+
+
+def preloads_left(host: Host, made: Changes) -> list[str]:
+    hidden = {change.value for change in made if change.name == "LD_PRELOAD"}
+    return [path for path in line.entries(host.environment, "LD_PRELOAD") if path not in hidden]
+
+
+def library_removals(record: Record, edit: Edit) -> Changes:
+    return tuple(change for name in line.LIST_VARIABLES for change in removals(record, edit, name))
+
+
+def variable_removals(record: Record, settings: Settings, edit: Edit) -> Changes:
+    kept = {*settings.essential_variables, *line.LIST_VARIABLES, "NVLOG_CONFIG_FILE"}
+    names = (name for name in record.host.environment if name not in kept and re.fullmatch(r"[A-Za-z_]\w*", name))
+    return tuple(Change(edit, name) for name in sorted(names))
+
+
+def private_tmpdir(record: Record) -> Changes:
+    return (Change(Edit.TMPDIR, value=record.host.spare_folder),) if record.host.spare_folder else ()
+
+
+def shields(record: Record, settings: Settings, fault: Trial) -> Changes:
+    """The changes that alter what nsys itself meets, and nothing that the app meets."""
+    host = record.host
+    loaded = " ".join(
+        path for process in (fault.snapshot.processes if fault.snapshot else ()) for path in process.libraries
+    )
+    present = [name for name in settings.optional_libraries if name in loaded or (name == layout.NVML and host.nvml)]
+    changes = [
+        *private_tmpdir(record),
+        *removals(record, Edit.HIDE, "LD_PRELOAD"),
+        *(Change(Edit.HIDE_LIBRARY, name) for name in present),
+        *removals(record, Edit.HIDE, "LD_LIBRARY_PATH"),
+    ]
+    variables = variable_removals(record, settings, Edit.HIDE)
+    # Some values can be handed back only through `env`. If that is what cures, the variable must not be blamed.
+    if any(not line.fits_flag(host.environment[change.name]) for change in variables):
+        changes.append(Change(Edit.THROUGH_ENV))
+    return (*changes, *variables)
+
+
+def process_state(record: Record) -> Changes:
+    """Resetting inherited signals, and raising limits that are tight and may be raised."""
+    host = record.host
+    changes = [Change(Edit.SIGNALS)] if host.ignored_signals or host.blocked_signals else []
+    for name, (soft, hard) in host.limits.items():
+        ample = 65536 if name == "nofile" else -1
+        target = ample if "SYS_RESOURCE" in host.capabilities or hard == -1 or hard > ample > 0 else hard
+        if name in _TIGHT_LIMITS and 0 <= soft < (1024 if name in ("nofile", "nproc") else 1 << 62) and soft != target:
+            value = "unlimited" if target == -1 else str(target)
+            changes.append(Change(Edit.LIMIT, name, value))
+    return tuple(changes)
+
+
+def price(change: Change, settings: Settings) -> Price:
+    what = _subject(change)
+    match change.edit:
+        case Edit.UNTRACE:
+            return settings.tracers.get(change.name) or Price(15, f"{change.name} trace")
+        case Edit.SET_FLAG if change.name in settings.switches:
+            return settings.switches[change.name]
+        case Edit.SET_FLAG if change.name == "force-overwrite":
+            return Price(1, "the report that is there now")
+        case Edit.SET_FLAG if change.name == "wait":
+            return Price(1, "what leftover processes do after the app has ended")
+        case Edit.UNSET_FLAG:
+            return Price(30, "") if change.name in WINDOW else Price(5, f"what --{change.name} adds")
+        case Edit.HIDE_LIBRARY:
+            return settings.optional_libraries.get(change.name) or Price(
+                4, f"what nsys itself reads from {change.name}"
+            )
+        case Edit.DROP if change.name == "DEBUGINFOD_URLS":
+            return Price(2, "symbols from debuginfod servers")
+        case Edit.DROP:
+            return Price(40, f"{what} in your program too")
+        case Edit.STUB_PROGRAM:
+            return Price(1, "nsys's check for free space" if change.name == "df" else f"what nsys runs {what} for")
+    return Price(1, "")
+
+
+def cost(changes: Iterable[Change], settings: Settings) -> int:
+    return sum(price(change, settings).cost for change in changes)
+
+
+def cheapest_first(changes: Iterable[Change], settings: Settings) -> Changes:
+    return tuple(sorted(dict.fromkeys(changes), key=lambda change: price(change, settings).cost))
+
+
+def culprit(change: Change, record: Record) -> str:
+    """What a change takes away, as the user knows it. Empty if it only adds something."""
+    match change.edit:
+        case Edit.UNTRACE:
+            return f"-t {change.name}"
+        case Edit.SET_FLAG if change.value == "none":
+            return " ".join(spell(change.name, record.command.value(change.name, "process-tree")).words)
+        case Edit.UNSET_FLAG:
+            value = "..." if change.name == "env-var" else record.command.value(change.name)
+            return f"--{change.name}={value}" if value else f"--{change.name}"
+        case Edit.HIDE | Edit.DROP:
+            return f"{change.name}={change.value}" if change.value else change.name
+        case Edit.HIDE_LIBRARY:
+            return record.host.nvml if change.name == layout.NVML and record.host.nvml else change.name
+        case Edit.STUB_PROGRAM:
+            return change.name
+        case Edit.TMPDIR:
+            return f"TMPDIR={record.host.tmpdir.path}"
+        case Edit.SIGNALS:
+            return "inherited signal settings"
+        case Edit.LIMIT:
+            return f"ulimit {change.name}={record.host.limits.get(change.name, (0,))[0]}"
+    return ""
+
+
+_PHRASES = {
+    Edit.UNTRACE: "no {} trace",
+    Edit.TRACE: "{} trace added",
+    Edit.UNSET_FLAG: "no --{}",
+    Edit.REPAIR: "flags respelt",
+    Edit.HIDE: "{} kept from nsys",
+    Edit.DROP: "no {}",
+    Edit.APP_VARIABLE: "{} set",
+    Edit.THROUGH_ENV: "the program started through env",
+    Edit.HIDE_LIBRARY: "{} hidden from nsys",
+    Edit.STUB_PROGRAM: "{} stubbed",
+    Edit.TMPDIR: "a fresh TMPDIR",
+    Edit.MKDIR: "the output folder made",
+    Edit.SIGNALS: "default signals",
+    Edit.LIMIT: "the {} limit raised",
+    Edit.NSYS: "another nsys",
+}
+
+
+def describe(changes: Changes) -> str:
+    phrases = [" ".join(spell(c.name, c.value).words) for c in changes if c.edit is Edit.SET_FLAG]
+    for edit, phrase in _PHRASES.items():
+        if subjects := [_subject(change) for change in changes if change.edit is edit]:
+            many = len(subjects) > 4 and edit not in FLAG_EDITS
+            listed = (
+                f"{len(subjects)} settings"
+                if many
+                else {Edit.UNSET_FLAG: "/--", Edit.UNTRACE: "/"}.get(edit, " + ").join(subjects)
+            )
+            phrases.append(("without {}" if many and edit is Edit.DROP else phrase).format(listed))
+    return ", ".join(phrases)
+
+
+def _subject(change: Change) -> str:
+    if change.name in line.LIST_VARIABLES:
+        return change.value.rpartition("/")[2] if change.name == "LD_PRELOAD" else change.value
+    return change.name

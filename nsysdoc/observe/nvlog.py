@@ -1,0 +1,85 @@
+"""The probe of nsys's own logs, which tell each session's phase."""
+
+import contextlib
+import re
+from pathlib import Path
+
+from msgspec.structs import replace
+
+from nsysdoc.model.process import Role, Sample, Session
+from nsysdoc.model.trial import LogFacts
+from nsysdoc.nsys.log import LogReader, config_text, exec_error
+from nsysdoc.observe.probe import Occasion
+
+
+def prepare_log(folder: Path, *, full: bool, bounded: bool = False) -> Path:
+    """Make a log folder, without which nsys silently logs nothing, and return the config that names it."""
+    (folder / "nvlogs").mkdir(parents=True)
+    config = folder / "nvlog.config"
+    config.write_text(config_text(str(folder / "nvlogs"), full=full, bounded=bounded))
+    return config
+
+
+class _Followed:
+    def __init__(self, path: Path) -> None:
+        self.reader = LogReader()
+        self._path, self._offset = path, 0
+
+    def catch_up(self) -> LogReader:
+        with contextlib.suppress(OSError), self._path.open("rb") as file:
+            file.seek(self._offset)
+            for line in file:
+                if line.endswith(b"\n"):
+                    self._offset += len(line)
+                    self.reader.feed(line.decode(errors="replace"))
+        return self.reader
+
+
+class NvlogProbe:
+    """It comes first, so that no process is older news than the phase that it is judged in."""
+
+    def __init__(self, folder: Path | None, own_session: int) -> None:
+        """`own_session` is the one that nsysdoc started."""
+        self.folder = folder
+        self._own_session = own_session
+        self._logs: dict[int, _Followed] = {}
+
+    def __call__(self, sample: Sample, occasion: Occasion) -> Sample:
+        if self.folder:
+            with contextlib.suppress(OSError):
+                self._find_logs(self.folder, occasion.before.sample)
+        readers = {session: log.catch_up() for session, log in self._logs.items()}
+        sessions = (
+            Session(session, log.phase, log.collecting, log.steps, log.app_pid, logged=True)
+            for session, log in readers.items()
+            if log.phase
+        )
+        return replace(sample, sessions=tuple(sessions))
+
+    @property
+    def reader(self) -> LogReader:
+        """Of nsysdoc's own session."""
+        return self._logs[self._own_session].reader if self._own_session in self._logs else LogReader()
+
+    def final_facts(self) -> LogFacts:
+        facts = self.reader.facts()
+        if self.folder and facts.app_pid and not facts.app_failed:
+            for path in self.folder.glob("*.log"):
+                with contextlib.suppress(OSError), path.open(errors="replace") as file:
+                    if "|quadd_process_launcher_executable|" in (start := file.read(1 << 14)):
+                        return replace(facts, exec_error=exec_error(start + file.read(1 << 22)))
+        return facts
+
+    def _find_logs(self, folder: Path, before: Sample) -> None:
+        clis = {cli.pid: cli.session for cli in before.having(Role.CLI) if cli.session not in self._logs}
+        unseen = not clis and not self._logs  # a CLI may be gone before it was ever sampled
+        for path in sorted(folder.iterdir()) if clis or unseen else ():
+            if (pid := re.search(r"\d+", path.name)) and int(pid[0]) in clis:
+                self._logs.setdefault(clis[int(pid[0])], _Followed(path))
+            elif unseen and _is_of_cli(path):
+                self._logs.setdefault(self._own_session, _Followed(path))
+
+
+def _is_of_cli(path: Path) -> bool:
+    with path.open("rb") as file:
+        return b"]:Create local AgentAPI" in file.read(1 << 18)

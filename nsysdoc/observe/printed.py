@@ -1,0 +1,69 @@
+"""The probes of what a job prints, and the end of it."""
+
+import contextlib
+import os
+import re
+from collections.abc import Sequence
+from pathlib import Path
+
+from msgspec.structs import replace
+
+from nsysdoc.host import proc
+from nsysdoc.model.process import Role, Sample
+from nsysdoc.observe.probe import Occasion
+
+OUTPUTS = ("stdout.txt", "stderr.txt")
+TAIL = 4000
+_PROGRESS_BAR = re.compile(r"\r?\[\d/\d\] \[[=\d% ]+\][^\r\n]*")
+
+
+def tail(folder: Path) -> str:
+    texts = []
+    for name in OUTPUTS:
+        with contextlib.suppress(OSError), (folder / name).open("rb") as file:
+            start = file.seek(max(file.seek(0, os.SEEK_END) - 4 * TAIL, 0))
+            text = _PROGRESS_BAR.sub("", file.read().decode(errors="replace"))
+            if start or len(text) > TAIL:  # a line that is cut may hold half a secret
+                text = text[-TAIL:].partition("\n")[2]
+            texts.append(text.replace("\r\n", "\n").strip())
+    return "\n".join(filter(None, texts))
+
+
+class OutputProbe:
+    """How much has been printed. Where the output is not ours to measure, it still passes through nsys-tee."""
+
+    def __init__(self, files: Sequence[Path]) -> None:
+        self._files = files
+
+    def __call__(self, sample: Sample, occasion: Occasion) -> Sample:
+        sizes = map(_size, self._files) if self._files else (proc.io_bytes(tee.pid) for tee in sample.having(Role.TEE))
+        return replace(sample, output=sum(sizes))
+
+
+class ReadyProbe:
+    """Whether the output has matched a pattern yet."""
+
+    def __init__(self, files: Sequence[Path], pattern: re.Pattern[str]) -> None:
+        self._pattern = pattern
+        self._read = dict.fromkeys(files, 0)
+        self._ready = False
+
+    def __call__(self, sample: Sample, occasion: Occasion) -> Sample:
+        self._ready = self._ready or any(map(self._matches, self._read))
+        return replace(sample, ready=self._ready)
+
+    def _matches(self, path: Path) -> bool:
+        with contextlib.suppress(OSError), path.open("rb") as file:
+            while self._read[path] < os.fstat(file.fileno()).st_size:
+                file.seek(max(self._read[path] - 4096, 0))  # a match may span two reads
+                if self._pattern.search(file.read(1 << 22).decode(errors="replace")):
+                    return True
+                self._read[path] = file.tell()
+        return False
+
+
+def _size(path: Path) -> int:
+    try:
+        return os.path.getsize(path)
+    except OSError:
+        return 0

@@ -1,0 +1,82 @@
+"""Which processes belong to a job, and what each of them is."""
+
+import os
+from collections.abc import Collection, Mapping
+
+from nsysdoc.host import proc
+from nsysdoc.model.job import NO_SESSION
+from nsysdoc.model.process import Process, Role, Thread, Wait
+from nsysdoc.model.terms import Phase
+from nsysdoc.nsys import layout
+
+
+class Tree:
+    """Follows `roots` and all that descends from them."""
+
+    def __init__(
+        self,
+        roots: Collection[int],
+        *,
+        keeper: int | None = None,
+        sole_session: int = NO_SESSION,
+        agents: Mapping[int, int] | None = None,
+    ) -> None:
+        """A `keeper` is followed but not shown. With `sole_session`, the job is one run of nsys and nothing else.
+
+        `agents` names the session of each agent that has already left its CLI's tree.
+        """
+        self.sole_session = sole_session
+        self._keeper = keeper
+        self._agents = agents or {}
+        self._ours = {*roots, *self._agents, *([keeper] if keeper else [])}
+        self._strangers: set[int] = set()
+        self._known: dict[int, Process] = {}
+        self.started: dict[int, float] = {}  # in seconds after boot
+
+    def processes(self, phase: Phase) -> dict[int, Process]:
+        """Parents first, with neither threads nor sockets."""
+        found: dict[int, Process] = {}
+        stats = self._descendants()
+        for pid, stat in stats.items():
+            role, argv, session = self._identify(pid, stat, found.get(stat.ppid), phase)
+            # A zombie leader with live threads keeps a placeholder for each, so that it is not taken for dead.
+            threads = (Thread(pid, stat.name, Wait.UNKNOWN),) * 2 if stat.state == "Z" and stat.threads > 1 else ()
+            found[pid] = Process(
+                pid, stat.ppid, stat.name, role, stat.state, stat.cpu,
+                argv=argv, threads=threads, session=session, exit_status=stat.exit_status,
+            )  # fmt: skip
+        self._known, self.started = found, {pid: stat.started for pid, stat in stats.items()}
+        return found
+
+    def _descendants(self) -> dict[int, proc.Stat]:
+        alive = proc.pids()
+        self._strangers &= alive  # a stranger can never become a descendant, so each is read only once
+        stats = {pid: stat for pid in sorted(alive - self._strangers) if (stat := proc.stat(pid))}
+        # A pid that has come round again is another process.
+        reused = {pid for pid, stat in stats.items() if self.started.get(pid, stat.started) != stat.started}
+        self._known = {pid: known for pid, known in self._known.items() if pid not in reused}
+        ours = (self._ours - reused) & stats.keys()
+        while more := {pid for pid, stat in stats.items() if stat.ppid in ours} - ours:
+            ours |= more
+        # One whose parent has only just died may be about to be adopted: look again next time.
+        placed = stats.keys() | self._strangers | {0}
+        self._strangers |= {pid for pid, stat in stats.items() if pid not in ours and stat.ppid in placed}
+        self._ours = ours
+        return dict(sorted(((pid, stats[pid]) for pid in ours - {self._keeper}), key=lambda e: (e[1].started, e[0])))
+
+    def _identify(
+        self, pid: int, stat: proc.Stat, parent: Process | None, phase: Phase
+    ) -> tuple[Role, tuple[str, ...], int]:
+        old = self._known.get(pid)
+        settled = old and old.role is Role.APP and old.name == stat.name != "nsys-launcher"
+        argv = () if settled else proc.argv(pid)
+        if old and not argv:
+            return old.role, old.argv, old.session
+        inherited = parent.session if parent else NO_SESSION
+        is_nsys = "nsys" in (stat.name, os.path.basename(proc.link(f"/proc/{pid}/exe")))
+        role = layout.role_of(stat.name, argv, parent.role if parent and inherited else None, is_nsys=is_nsys)
+        if role is Role.HELPER and layout.CALLBACK_VARIABLE in proc.environment(pid):
+            role = Role.CALLBACK
+        role = role or (old.role if old else Role.HELPER if self.sole_session and phase.before_app else Role.APP)
+        own = pid if role is Role.CLI else self._agents.get(pid, NO_SESSION)
+        return role, argv, self.sole_session or own or inherited or (old.session if old else NO_SESSION)

@@ -1,0 +1,60 @@
+"""The recordings in tests/recordings: bundles of real runs, less their logs and pages, with the answer to each."""
+
+import gzip
+import io
+import json
+import os
+import pwd
+import re
+import sys
+import tarfile
+from functools import cache
+from pathlib import Path
+
+from lab import members
+
+from nsysdoc.bundle.read import read
+
+FOLDER = Path(__file__).parent / "recordings"
+KEPT = re.compile(r"manifest\.json|record\.json|trials/\d+/recording\.jsonl")
+
+
+def names():
+    return sorted(path.name.removesuffix(".tar.gz") for path in FOLDER.glob("*.tar.gz"))
+
+
+@cache
+def record_of(name):
+    return read(FOLDER / f"{name}.tar.gz").record
+
+
+def expected(name):
+    return json.loads((FOLDER / f"{name}.json").read_text())
+
+
+def gist(answer):
+    """What must stay the same, of an answer as --json prints it. The words may change."""
+    return {
+        "verdict": answer["verdict"],
+        "phase": answer["phase"],
+        "findings": [f"{finding['id']} ({finding['confidence']})" for finding in answer["findings"]],
+        "verified": answer["fix"] and answer["fix"]["verified"],
+        "trials": [f"{trial['verdict']} {trial['phase'] or ''}".strip() for trial in answer["trials"]],
+    }
+
+
+def keep(bundle, name, nsys):
+    """Store a bundle as a recording, with nothing of this machine's folders in it."""
+    files = members(bundle)
+    home = pwd.getpwuid(os.getuid()).pw_dir
+    places = {Path(nsys).parents[2]: "/opt/nsight", sys.prefix: "/opt/venv", sys.base_prefix: "/opt/python"}
+    places[FOLDER.parents[1]] = "/opt/nsysdoc"
+    with gzip.GzipFile(FOLDER / f"{name}.tar.gz", "wb", mtime=0) as packed, tarfile.open(None, "w", packed) as archive:
+        for member, data in files.items():
+            for path, plain in places.items():
+                data = data.replace(str(path).replace(home, "<home>").encode(), plain.encode())
+            if KEPT.fullmatch(member):
+                entry = tarfile.TarInfo(f"recording/{member}")
+                entry.size = len(data)
+                archive.addfile(entry, io.BytesIO(data))
+    (FOLDER / f"{name}.json").write_text(json.dumps(gist(json.loads(files["answer.json"]))) + "\n")

@@ -1,0 +1,143 @@
+"""Real runs, replayed through today's code. They need no nsys."""
+
+import json
+import re
+import typing
+
+import msgspec
+import pytest
+import replay
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from msgspec.structs import replace
+
+from nsysdoc.bundle.redact import Redactor
+from nsysdoc.config import default_settings
+from nsysdoc.experiment.verdict import diagnose
+from nsysdoc.faults.core.catalog import rules
+from nsysdoc.faults.core.detector import StallDetector
+from nsysdoc.faults.core.replay import replayed
+from nsysdoc.model.job import Job
+from nsysdoc.model.process import Process, Role, Sample, Session
+from nsysdoc.model.record import Record
+from nsysdoc.model.terms import Phase
+from nsysdoc.observe import recorder
+from nsysdoc.render import html, jsondoc, markdown
+
+CRITERIA = default_settings().limits.criteria()
+
+
+def answer_to(record):
+    return json.loads(jsondoc.dumps(jsondoc.of_answer(diagnose(record, default_settings()), None)))
+
+
+@pytest.mark.parametrize("name", replay.names())
+def test_the_answer_follows_from_the_recording_alone(name):
+    record = replay.record_of(name)
+    forgotten = {"stall": None, "stop_reason": None, "snapshot": None, "marks": (), "spans": (), "cut_short": False}
+    record = replace(record, trials=tuple(replayed(replace(trial, **forgotten)) for trial in record.trials))
+    assert replay.gist(answer_to(record)) == replay.expected(name)
+    assert markdown.post(record, diagnose(record, default_settings())).startswith("# ")
+
+
+def test_a_recording_makes_a_page():
+    record = replay.record_of("nvml-that-blocks-sigchld")
+    assert "stalled for the last" in html.bundle_report(record, diagnose(record, default_settings()))
+
+
+def test_every_rule_that_can_be_staged_has_a_recording():
+    seen = {finding.split()[0] for name in replay.names() for finding in replay.expected(name)["findings"]}
+    # Symptoms are folded into their fault's evidence. The others take minutes, an old nsys or a chance of nsys's own.
+    unrecorded = {
+        "stuck-app",
+        "data-missing",
+        "fork-tracing-slow",
+        "report-spins",
+        "report-damaged",
+        "agent-dies-at-start",
+    }
+    assert {rule.id for rule in rules() if not rule.reported} - seen <= unrecorded
+
+
+def own_flags(answer):
+    return re.findall(r" (-[-\w]+)", (answer["fix"] or {}).get("command", "").partition(" python")[0])
+
+
+@pytest.mark.parametrize("name", replay.names()[::4])
+def test_ordinary_values_of_variables_change_no_answer(name):
+    """Each word of the answer and of nsys's messages is made the value of a variable, and so is to be masked."""
+    record = replay.record_of(name)
+    record = replace(record, trials=tuple(replace(trial, recording=None) for trial in record.trials))
+    before = answer_to(record)
+    words = set(re.findall(r"[A-Za-z]{6,}", json.dumps([before["findings"], before["fix"], record.trials[0].output])))
+    loaded = replace(
+        record.host, environment=record.host.environment | {f"V{n}": w for n, w in enumerate(sorted(words))}
+    )
+    masked = Redactor.for_record(replace(record, host=loaded), {}).record(record)
+    after = answer_to(masked)
+    assert replay.gist(after) == replay.gist(before)
+    assert own_flags(after) == own_flags(before)
+
+
+def test_every_stored_string_says_whose_words_it_holds():
+    def untyped(hint, path):
+        if hint is str:
+            yield path
+        elif isinstance(hint, type) and issubclass(hint, msgspec.Struct):
+            for name, inner in typing.get_type_hints(hint, include_extras=True).items():
+                yield from untyped(inner, f"{hint.__name__}.{name}")
+        elif not hasattr(hint, "__metadata__"):
+            for inner in typing.get_args(hint):
+                yield from untyped(inner, path)
+
+    assert list(untyped(Record, "")) == []
+
+
+def starting(number, at, cpu, children=()):
+    processes = (Process(1, 0, "nsys", Role.CLI, "S", cpu, session=1), *children)
+    return Sample(at, Phase.PREFLIGHT, processes, sessions=(Session(1),), number=number)
+
+
+@settings(max_examples=30)
+@given(st.lists(st.tuples(st.integers(1, 150), st.booleans(), st.booleans()), min_size=1, max_size=6))
+def test_thinning_changes_no_stall(stretches):
+    live, kept = StallDetector(CRITERIA), recorder.Recorder(CRITERIA, None)
+    number, cpu = 0, 0.0
+    for index, (length, busy, has_helper) in enumerate(stretches):
+        helpers = [Process(2 + index, 1, "df", Role.HELPER, "S", session=1)] * has_helper
+        for _ in range(length):
+            number, cpu = number + 1, cpu + 0.1 * busy
+            kept.add(live.see(starting(number, number / 10, cpu, helpers)).sample, live.relied_on)
+    again = StallDetector(CRITERIA)
+    for sample in kept.finished(live.relied_on).samples:
+        again.see(sample)
+    assert again.status.stalls == live.status.stalls
+
+
+def test_a_long_run_stays_small_on_disk(tmp_path):
+    kept, largest = recorder.Recorder(CRITERIA, tmp_path / "recording"), 0
+    for number in range(1, 3000):
+        child = Process(1 + number, 1, "df", Role.HELPER, "S")
+        kept.add(starting(number, number * 30.0, 0.0, [child]), {5})
+        largest = max(largest, (tmp_path / "recording").stat().st_size)
+    assert json.loads((tmp_path / "recording").read_text().splitlines()[-1])["number"] == 2999
+    samples = kept.finished({5}).samples
+    assert (largest < 64_000, len(samples) < 40, 5 in [sample.number for sample in samples]) == (True, True, True)
+
+
+def test_of_many_sessions_the_stuck_one_is_named():
+    """A real hang's processes, beside those of a real run that is under way."""
+    hung = replay.record_of("nvml-that-blocks-sigchld").trials[0]
+    running = replay.record_of("an-orphan").trials[0].snapshot
+    detector = StallDetector(CRITERIA)
+    for number in range(1, 9):
+        both = replace(
+            hung.snapshot,
+            at=number / 10,
+            number=number,
+            processes=(*running.processes, *hung.snapshot.processes),
+            sessions=(*running.sessions, *hung.snapshot.sessions),
+        )
+        stall = detector.see(both).stall
+    assert (stall.kind, stall.session) == ("lost-signal", hung.snapshot.sessions[0].id)
+    assert Job(both).session(stall.session).processes == hung.snapshot.processes
