@@ -8,10 +8,12 @@ limits:
   helper: 4.5         # a program that nsys runs for itself does nothing
   startup_idle: 8.0   # nsys does nothing, in one phase before the app starts
   startup: 20.0       # one phase before the app starts, however busy
-  serving: 1.5        # the app listens and its main thread polls
-  waiting: 6.0        # no thread of the app has a timer, or it listens in the background
-  quiet: 20.0         # the app neither computes nor prints
-  busy: 60.0          # the app runs; then the session is stopped and the report checked
+  serving: 1.5        # a server's threads all wait for work
+  stuck: 4.0          # nothing moves, and a thread waits for a lock, or for a rank that is elsewhere in the code
+  waiting: 6.0        # nothing moves, and all threads wait for one another
+  in_step: 20.0       # nothing moves, and all ranks are in the same collective, or wait for a GPU whose state is unknown
+  quiet: 60.0         # nothing moves, and the app sleeps, polls, or waits for something outside
+  busy: 60.0          # the app works, or is in one long call; then the session is stopped and the report checked
   verify: 20.0        # the same, when verifying the cure of a fault that comes before the app
   ready: 60.0         # with --ready: the app is idle, and has not printed it
   orphans: 4.0        # nsys waits for idle processes that the app left behind

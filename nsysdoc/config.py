@@ -29,6 +29,8 @@ class Limits(Strict, frozen=True):
     startup: Seconds
     serving: Seconds
     waiting: Seconds
+    stuck: Seconds
+    in_step: Seconds
     quiet: Seconds
     busy: Seconds
     verify: Seconds

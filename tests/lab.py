@@ -5,6 +5,7 @@ import json
 import os
 import re
 import shutil
+import socket
 import subprocess
 import sys
 import tarfile
@@ -16,6 +17,7 @@ import psutil
 import pytest
 
 FAULTS = Path(__file__).parent / "faults"
+JOBS = Path(__file__).parent / "jobs"
 DATA = Path(__file__).parent / "data"
 TOKEN = "hf_q7MadeUpZx81ForTheTestsLk29Vb04nR"
 NSYSDOC = [sys.executable, "-m", "nsysdoc"]
@@ -56,6 +58,12 @@ def wait_until(condition, seconds=60):
 def members(bundle):
     with tarfile.open(bundle) as archive:
         return {member.name.partition("/")[2]: archive.extractfile(member).read() for member in archive}
+
+
+def torchrun(ranks):
+    with socket.create_server(("127.0.0.1", 0)) as free:
+        address = ["--master-addr", "127.0.0.1", "--master-port", str(free.getsockname()[1])]
+    return [sys.executable, "-m", "torch.distributed.run", *address, "--nproc-per-node", str(ranks)]
 
 
 def ids(answer):
@@ -172,13 +180,28 @@ class Lab:
         ran = self.nsysdoc("diagnose", "--json", *options, "--", *(command or ("python", "main.py")), stdin=stdin)
         assert ran.code in (0, 1), ran.err
         answer = ran.json
-        print(ran.err, json.dumps(answer["findings"], indent=1), answer["culprits"], answer["fix"])
+        print(
+            ran.err,
+            json.dumps(answer["findings"], indent=1),
+            answer["culprits"],
+            answer["fix"],
+            answer["summary"],
+            answer["stuck"],
+            answer["stuck_context"],
+        )
         assert ran.code == (answer["verdict"] != "healthy")
         without_false_starts(answer)
         assert not self.strays()
         assert answer["bundle_safe"]
         assert not any(TOKEN.encode() in data for data in members(self.cwd / answer["bundle"]).values())
         return answer
+
+    def attach(self, pid):
+        ran = self.nsysdoc("attach", "--json", pid)
+        assert ran.code in (0, 1), ran.err
+        print(json.dumps({key: ran.json[key] for key in ("summary", "stuck", "stuck_context", "trials")}, indent=1))
+        assert (ran.code, ran.json["bundle_safe"]) == (ran.json["verdict"] != "healthy", True)
+        return ran.json
 
     def assert_cured(self, answer):
         assert answer["fix"]["verified"]

@@ -39,6 +39,7 @@ def gist(answer):
         "phase": answer["phase"],
         "findings": [f"{finding['id']} ({finding['confidence']})" for finding in answer["findings"]],
         "verified": answer["fix"] and answer["fix"]["verified"],
+        "stuck": [f"{one['ranks']} {one['function']} {one['waits_in']}" for one in answer["stuck"]],
         "trials": [f"{trial['verdict']} {trial['phase'] or ''}".strip() for trial in answer["trials"]],
     }
 

@@ -3,7 +3,7 @@
 import pytest
 from lab import NSYSDOC, PROFILE, need, wait_until
 
-from nsysdoc.experiment.compare import spans
+from nsysdoc.model.units import spans
 from nsysdoc.nsys.launchers import rank_of
 
 COUNTS = "import os; open('../ran', 'a').write(os.environ['OMPI_COMM_WORLD_RANK'])"

@@ -13,6 +13,7 @@ from nsysdoc.config import default_settings
 from nsysdoc.faults.core.catalog import families
 from nsysdoc.model.command import FLAG_EDITS, Change, Edit, Flag
 from nsysdoc.model.record import Record
+from nsysdoc.model.stacks import Frame, Origin
 from nsysdoc.model.text import OWN
 from nsysdoc.nsys import flags, line
 
@@ -47,6 +48,8 @@ def own_parts(item: object) -> frozenset[str]:
         return frozenset(
             ("name", "value") if item.edit is Edit.LIMIT or is_keyword(item.name, item.value) else ("name",)
         )
+    if isinstance(item, Frame) and item.origin is Origin.PYTHON:
+        return frozenset(Frame.__struct_fields__)
     kind: type = type(item)
     return own_fields(kind)
 

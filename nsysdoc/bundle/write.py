@@ -26,7 +26,7 @@ from nsysdoc.config import Settings
 from nsysdoc.errors import BundleError
 from nsysdoc.experiment.verdict import diagnose
 from nsysdoc.model.record import Record
-from nsysdoc.render import html, jsondoc, markdown, snapshot
+from nsysdoc.render import html, jsondoc, markdown, snapshot, stacks
 
 MAX_LOGS = 40  # of one trial: nsys writes one for each process
 _PACKS = 6  # logs shrink more than this, so a first try with so much text nearly always fits
@@ -158,7 +158,11 @@ class _Contents:
         yield format.POST, markdown.post(record, answer, shortened).encode()
         yield format.REPORT, html.bundle_report(record, answer).encode()
         for trial in record.trials:
-            texts = {"command": trial.command + "\n", "snapshot": snapshot.text(trial.snapshot), "stacks": trial.stacks}
+            texts = {
+                "command": trial.command + "\n",
+                "snapshot": snapshot.text(trial.snapshot),
+                "stacks": stacks.of_all_threads(trial),
+            }
             yield from ((f"trials/{trial.number:02}/{name}.txt", text.encode()) for name, text in texts.items() if text)
 
     def _add(self, archive: tarfile.TarFile, name: str, data: IO[bytes], size: int) -> None:

@@ -11,20 +11,22 @@ from nsysdoc.cli.values import packing_of
 from nsysdoc.errors import UsageError
 
 if TYPE_CHECKING:
-    from nsysdoc.host.running import Run
+    from nsysdoc.host.jobs import RunningJob
 
 
 def attach(
-    pid: Annotated[int | None, typer.Argument(metavar="PID", min=1, help="Any process of the run.")] = None,
+    pid: Annotated[
+        int | None, typer.Argument(metavar="PID", min=1, help="Any process of the job, or its launcher.")
+    ] = None,
     salvage: Annotated[bool, typer.Option("--salvage", help="Stop the session, to save its report.")] = False,
     as_json: options.Json = False,
     bundle: options.Bundle = Path(),
     max_size: options.MaxSize = "4MB",
     redact: options.Redact = None,
 ) -> None:
-    """Diagnose an nsys that is hung right now, without touching it.
+    """Say where a running job is stuck, with or without nsys, and leave it running.
 
-    Without a PID it takes the only run, or lists them.
+    Without a PID it takes the only job that runs under nsys, or lists them.
     """
     from nsysdoc.cli.present import present, try_pack
     from nsysdoc.commands import attach as runs
@@ -34,33 +36,40 @@ def attach(
     from nsysdoc.render.terminal import Screen
 
     packing, settings = packing_of(bundle, max_size, redact), default_settings()
-    run = _choose(pid, as_json)
+    job = _choose(pid, as_json)
     with Interrupts() as interrupts:
-        record = runs.look_at(run, settings.limits, interrupts)
+        record = runs.look_at(job, settings.limits, interrupts)
         written = try_pack(record, settings, None, packing)
-        saved = runs.salvage(run, record, interrupts) if salvage else None
-    more: dict[str, Any] = {"pid": run.pid, "report": saved.path if saved and saved.size else None}
+        saved = runs.salvage(job, record, interrupts) if salvage else []
+    more: dict[str, Any] = {"pid": job.pid, "report": next((one.path for one in saved if one.size), None)}
     answer, screen = diagnose(record, settings), Screen(stderr=as_json)
     code = present(answer, written, as_json=as_json, **more)
     if saved:
-        screen.field("Report", [f"saved as {saved.path}" if saved.size else f"not saved: {saved.detail}"], width=8)
-    elif code and answer.phase and answer.phase.in_app:
-        screen.field("Next", [f"save what was collected: nsysdoc attach --salvage {run.pid}"], width=8)
+        screen.field(
+            "Report", [f"saved as {one.path}" if one.size else f"not saved: {one.detail}" for one in saved], width=8
+        )
+    elif code and job.runs and answer.phase and answer.phase.in_app:
+        screen.field("Next", [f"save what was collected: nsysdoc attach --salvage {job.pid}"], width=8)
     raise typer.Exit(code)
 
 
-def _choose(pid: int | None, as_json: bool) -> "Run":
-    from nsysdoc.host.running import find_runs, run_of
+def _choose(pid: int | None, as_json: bool) -> "RunningJob":
+    from nsysdoc.host.jobs import job_of
+    from nsysdoc.host.running import find_runs
     from nsysdoc.nsys.line import join
     from nsysdoc.render import jsondoc
     from nsysdoc.render.terminal import Screen
 
     runs = find_runs()
     live = [run for run in runs if run.cli]
-    if chosen := run_of(pid, runs) if pid else live[0] if len(live) == 1 else None:
+    chosen = job_of(pid or live[0].pid, runs) if pid or live else None
+    if chosen and chosen.roots and (pid or len(chosen.runs) == len(live)):
         return chosen
     if not runs:
-        raise UsageError("no `nsys profile` is running here", "Run nsysdoc in the same container as nsys.")
+        problem = f"there is no process {pid}" if pid else "no `nsys profile` is running here"
+        raise UsageError(
+            problem, "Run nsysdoc in the job's container, and name any of its processes: nsysdoc attach PID"
+        )
     listed = [
         {
             "pid": run.pid,
@@ -75,5 +84,5 @@ def _choose(pid: int | None, as_json: bool) -> "Run":
     else:
         rows = [(str(run["pid"]), f"{run['seconds']} s", str(run["command"])[:100] or "stray agent") for run in listed]
         Screen().table(("PID", "age", "command"), rows)
-    problem = f"process {pid} is not part of a run of nsys" if pid else "several runs" if live else "only stray agents"
+    problem = f"there is no process {pid}" if pid else "several runs" if live else "only stray agents"
     raise UsageError(problem if pid else f"there are {problem}", "Name one: nsysdoc attach PID")

@@ -34,7 +34,7 @@ def explain(
     )
     answer, screen = result.answer, Screen(stderr=as_json)
     screen.field("Warning", result.warnings, "bold yellow", width=8)
-    if not as_json and result.groups:
+    if not as_json and result.groups and not answer.stuck:
         for group in result.groups:
             phrases = [difference.phrase() for difference in group.differences[:3]]
             line = "; ".join((f"{group.who} {group.outcome}", *phrases[:1]))

@@ -119,13 +119,18 @@ def _with_preset(record: Record, name: str) -> Record:
 def _warn(record: Record, settings: Settings, timeout: float | None) -> None:
     from nsysdoc.experiment.verdict import diagnose
 
-    stall, cause = record.trials[0].stall, diagnose(record, settings).findings[0]
+    stall, answer = record.trials[0].stall, diagnose(record, settings)
     assert stall
-    reason = "" if cause.id == "unexplained" else f" {cause.title}."
+    places = [
+        f"{one.who} {one.does}{f' at {one.file}:{one.line} in {one.function}' * bool(one.file)}"
+        for one in answer.stuck[:3]
+    ]
+    causes = places or [cause.title for cause in answer.findings[:1] if cause.id != "unexplained"]
+    reason = f": {'; '.join(causes)}." if causes else ""
     waiting = (
         f"Waiting up to {timeout:g} s." if timeout else "That proves no hang, so it goes on; --timeout would end it."
     )
-    say(f"no progress in {stall.phase} for {stall.held:.0f} s.{reason} {waiting}")
+    say(f"no progress in {stall.phase} for {stall.held:.0f} s{reason or '.'} {waiting}")
 
 
 def _conclude(

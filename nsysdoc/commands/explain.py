@@ -4,15 +4,19 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from msgspec.structs import replace
+
 from nsysdoc.bundle.read import Received, read
 from nsysdoc.config import default_settings
 from nsysdoc.errors import BundleError, UsageError
 from nsysdoc.experiment import compare
 from nsysdoc.experiment.compare import Difference, Group, Member
+from nsysdoc.experiment.many_ranks import across_ranks
 from nsysdoc.experiment.raw_logs import explain_logs
 from nsysdoc.experiment.verdict import diagnose
 from nsysdoc.model.answer import Answer
 from nsysdoc.model.terms import Verdict
+from nsysdoc.model.units import spans
 
 
 @dataclass(frozen=True)
@@ -40,7 +44,7 @@ def explain_all(paths: Sequence[Path]) -> Explanation:
     if not members and (len(received) != 2 or not all(one.has_cli for one, _ in received)):
         return Explanation(explain_logs([log for one, _ in received for log in one.logs]), warnings=warnings)
     if len(received) == 1:
-        return Explanation(received[0][1], members[0].name, warnings=warnings)
+        return Explanation(_with_rank(members[0]), members[0].name, warnings=warnings)
     ranked = [member for member in members if member.record.host.rank]
     if len(received) == 2 and len(ranked) < 2:
         return _pair(*received)
@@ -50,9 +54,19 @@ def explain_all(paths: Sequence[Path]) -> Explanation:
     sizes = {member.record.host.rank.size for member in ranked if member.record.host.rank}
     seen = {rank for group, _ in grouped for rank in group.ranks}
     if len(sizes) == 1 and (missing := [rank for rank in range(min(*sizes, 100_000)) if rank not in seen]):
-        warnings.append(f"no bundle from rank {compare.spans(missing)}")
+        warnings.append(f"no bundle from rank {spans(missing)}")
     first, answer = grouped[0]
+    answer = across_ranks(members, answer)
     return Explanation(answer, first.bundles[0], first.differences, [group for group, _ in grouped], warnings)
+
+
+def _with_rank(member: Member) -> Answer:
+    rank, answer = member.record.host.rank, member.answer
+    return (
+        replace(answer, summary=f"rank {rank.rank} of {rank.size}: {answer.summary}")
+        if rank and rank.size > 1
+        else answer
+    )
 
 
 def _answer(received: Received) -> Answer:

@@ -10,17 +10,18 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from nsysdoc.config import Limits
-from nsysdoc.control.guard import AwaitAgent, Guard, Voice, guard_limits
+from nsysdoc.control.guard import AwaitAgent, Guard, Voice, guard_limits, guard_pace
 from nsysdoc.control.relay import SignalRelay
 from nsysdoc.control.run import Run
 from nsysdoc.control.sigterm_guard import sigterm_guard
+from nsysdoc.faults.core.detector import Status
 from nsysdoc.host import reports
 from nsysdoc.host.folders import trial_folder
 from nsysdoc.host.inherited import Interrupts
 from nsysdoc.host.keeper import Keeper
 from nsysdoc.model.process import Role, Sample
 from nsysdoc.model.record import Record
-from nsysdoc.model.trial import Mark, Plan, Purpose, Report, ReportState, Stall, Trial
+from nsysdoc.model.trial import Mark, Plan, Purpose, Report, ReportState, Trial
 from nsysdoc.nsys import flags, line
 from nsysdoc.nsys.false_starts import MAX_FALSE_STARTS, app_may_have_run, is_false_start
 from nsysdoc.observe.nvlog import prepare_log
@@ -58,8 +59,9 @@ def _once(record: Record, watching: Watching) -> tuple[Trial, bool]:
     argv, _ = line.build(replace(command, app=guarded.app), (), env, "").resolve(env, "")
     limits, lingers = guard_limits(watching.limits, watching.timeout), flags.lingers(command)
 
-    def suspect(stall: Stall, snapshot: Sample) -> None:
-        watching.warn(replace(planned, stall=stall, snapshot=snapshot, marks=(Mark(stall.phase, 0.0),)))
+    def suspect(status: Status, snapshot: Sample) -> None:
+        standstill, marks = status.progress.still and status.progress.still.described(), (Mark(snapshot.phase, 0.0),)
+        watching.warn(replace(planned, stall=status.stall, snapshot=snapshot, marks=marks, standstill=standstill))
 
     def report() -> Report:
         killed = (keeper.exit_code or 0) < 0
@@ -67,7 +69,9 @@ def _once(record: Record, watching: Watching) -> tuple[Trial, bool]:
 
     # In a session of its own, so that a Ctrl-C reaches nsys only if it is passed on.
     with Keeper(argv, env, {}, transparent=True, signals=guarded.signals, scratch=watching.scratch) as keeper:
-        run = Run(keeper, command.nsys, env, limits.criteria(lingers=lingers), folder)
+        run = Run(
+            keeper, command.nsys, env, limits.criteria(lingers=lingers), folder, guard_pace(), watching.interrupts.fd
+        )
         relay = SignalRelay(run, watching.interrupts, watching.say, lingers=lingers, term_blocked=guarded.blocks)
         timed = flags.seconds_of(command, "duration") > 0
         guard = Guard(run, relay, Voice(watching.say, suspect), limits, watching.timeout, timed=timed)

@@ -16,13 +16,15 @@ from nsysdoc.faults.standstill import TIMEOUT
 from nsysdoc.model.process import Role, Sample
 from nsysdoc.model.recording import Action
 from nsysdoc.model.terms import Phase
-from nsysdoc.model.trial import Stall, StopReason
+from nsysdoc.model.trial import Stall
+from nsysdoc.observe.pace import Pace
+from nsysdoc.stacks.standstill import Stillness
 
 CPU_SHARE = 1 / 200  # of one core, for sampling
 GRACE = 3.0  # seconds that the app gets to obey a signal, before the report is saved without it
 _STOP_SECONDS = 20.0  # for nsys to begin the report, once it has been told to stop
 # Ending a job is graver than ending a trial, so each proof must hold for longer.
-_PROOF, _LOST_SIGNAL = 3.0, 1.0
+_PROOF, _LOST_SIGNAL, _STUCK = 3.0, 1.0, 10.0
 _NEVER = 1e9
 _IDLE_LIMITS = (
     "lock",
@@ -35,19 +37,34 @@ _IDLE_LIMITS = (
     "network",
     "report_idle",
     "serving",
+    "stuck",
+    "in_step",
 )
 
 
 @dataclass(frozen=True)
 class Voice:
     say: Callable[[str], None]
-    suspect: Callable[[Stall, Sample], None]  # a stall that is not proven, with a snapshot
+    suspect: Callable[[Status, Sample], None]  # a stall that is not proven, with a snapshot
 
 
 def guard_limits(limits: Limits, timeout: float | None) -> Limits:
+    limits = replace(limits, stuck=max(limits.stuck, _STUCK), waiting=max(limits.waiting, _STUCK))
     shortened = {name: min(getattr(limits, name), timeout) for name in _IDLE_LIMITS} if timeout else {}
     proof, lost_signal = max(limits.proof, _PROOF), max(limits.lost_signal, _LOST_SIGNAL)
     return replace(limits, **shortened, proof=proof, lost_signal=lost_signal, busy_orphans=_NEVER, busy=_NEVER)
+
+
+def guard_pace() -> Pace:
+    return Pace(first=1.0, interval=1.0, share=1 / 300, native_after=5.0)
+
+
+def _does_nothing(status: Status) -> bool:
+    """A job that only sleeps, or a rank that only waits for others elsewhere. Not one whose ranks await a sleeper."""
+    if (still := status.progress.still) is None:
+        return False
+    asleep = not still.uses_cpu and not any(thread.process.listens for thread in still.threads)
+    return still.kind is Stillness.ELSEWHERE or (still.kind is Stillness.SLEEPING and asleep)
 
 
 class Guard:
@@ -92,13 +109,11 @@ class Guard:
         """Whether to end the run. A stall that is only suspected is reported once."""
         if any(stall.proven or self._is_late(stall) for stall in status.stalls):
             return Action.GAVE_UP, 0.0
-        silent = status.stop and status.stop.reason in (StopReason.QUIET, StopReason.WAITING)
-        listens = any(app.listens for app in status.sample.having(Role.APP))
-        if self._timeout and status.stop and silent and status.stop.held >= self._timeout and not listens:
+        if self._timeout and status.stop and status.stop.held >= self._timeout and _does_nothing(status):
             return Action.TIMED_OUT, status.stop.held
         if status.stall and status.stall.kind not in self._suspected:
             self._suspected.add(status.stall.kind)
-            self._voice.suspect(status.stall, self._run.observer.peek(thorough=True))
+            self._voice.suspect(status, self._run.observer.peek(thorough=True))
         return None
 
     def _is_late(self, stall: Stall) -> bool:

@@ -21,6 +21,7 @@ from nsysdoc.model.trial import Trial
 from nsysdoc.observe import probes
 from nsysdoc.observe.loop import Observer
 from nsysdoc.observe.nvlog import NvlogProbe
+from nsysdoc.observe.pace import Pace
 from nsysdoc.observe.probe import Probe
 from nsysdoc.observe.tree import Tree
 
@@ -33,16 +34,19 @@ class Run:
         environment: Mapping[str, str],
         criteria: Criteria,
         folder: Path | None,
+        pace: Pace,
+        wake: int,
         *,
         outputs: Sequence[Path] = (),
         more_probes: Sequence[Probe] = (),
     ) -> None:
         """`nsys` is empty for a run without it. `folder` takes the recording, and holds nvlogs/ if nsys logs."""
         self.keeper, self.nsys, self.environment = keeper, nsys, environment
+        self.pace = pace
         self.leftovers = Leftovers(environment)
         tree = Tree([], keeper=keeper.pid, sole_session=keeper.child if nsys else NO_SESSION)
         self.logs = NvlogProbe(folder / "nvlogs" if folder and (folder / "nvlogs").exists() else None, keeper.child)
-        watching = [*probes.standard(tree, self.logs, outputs), *more_probes]
+        watching = [*probes.standard(tree, pace, wake, self.logs, outputs), *more_probes]
         self.observer = Observer(watching, criteria, folder and folder / RECORDING)
         self._log_config = folder and folder / "nvlog.config"
         self.stop: ShortCommand | None = None
@@ -57,7 +61,7 @@ class Run:
 
     def begin_stop(self, sample: Sample, *flags: str) -> None:
         self.stop = session.command(self.nsys, "stop", sample, self.environment, *flags)
-        self.stopped_at = self.observer.elapsed
+        self.stopped_at, self.pace.over = self.observer.elapsed, True
 
     def stop_is_over(self, sample: Sample) -> bool:
         """nsys refuses a stop while it writes, so one that has returned does not mean that the report is there."""

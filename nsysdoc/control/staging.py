@@ -38,6 +38,11 @@ def nsys_call(
     return argv, env | {"NVLOG_CONFIG_FILE": str(prepare_log(folder, full=plan.full_log))}
 
 
+def with_open_stacks(environment: dict[str, str]) -> dict[str, str]:
+    folders = (str(Path(__file__).with_name("open_stacks")), environment.get("PYTHONPATH", ""))
+    return environment | {"PYTHONPATH": ":".join(filter(None, folders)), "NSYSDOC_READER": str(os.getpid())}
+
+
 def _moved_output(command: Command, plan: Plan, host: Host, reports: Path) -> str:
     """The user's file name, patterns and all, in a folder of ours that is given the state of theirs."""
     reports.mkdir(parents=True)

@@ -31,7 +31,7 @@ from nsysdoc.model.terms import Phase
 from nsysdoc.model.trial import Plan, Purpose, Report, StopReason, Trial
 from nsysdoc.nsys import flags, layout, line
 from nsysdoc.observe import printed
-from nsysdoc.observe.stacks import stacks_of
+from nsysdoc.observe.pace import Pace
 
 INTERVAL = 0.04
 STOP_SECONDS = 3.0  # kept back from the budget, to stop a session and check its report
@@ -70,6 +70,7 @@ def _run_trial(setup: TrialSetup, record: Record, plan: Plan, stack: contextlib.
     argv, env = list(command.app), record.host.environment
     if not plan.is_control:
         argv, env = staging.nsys_call(command, plan, record.host, folder, out, stack)
+    env = staging.with_open_stacks(env) if plan.opens_stacks else env
     secret_sources = SecretSources(command.app, env)
     inputs = stack.enter_context(setup.inputs.for_trial())
     with staging.streams(folder, inputs, has_nsys=not plan.is_control) as (streams, terminal):
@@ -80,7 +81,8 @@ def _run_trial(setup: TrialSetup, record: Record, plan: Plan, stack: contextlib.
         "" if plan.is_control else command.nsys,
         limits.criteria(lingers=flags.lingers(command), awaits_ready=bool(ready)),
     )
-    run = Run(keeper, nsys, env, criteria, folder, outputs=outputs, more_probes=ready)
+    pace = Pace(first=0.25, interval=0.35, share=0.15, native_after=1.5)
+    run = Run(keeper, nsys, env, criteria, folder, pace, setup.interrupts.fd, outputs=outputs, more_probes=ready)
     stack.callback(run.drop_stop)
     policy = _TrialPolicy(setup, run, trial, command, limits, secret_sources)
     run.observer.follow(policy)
@@ -102,7 +104,6 @@ def _run_trial(setup: TrialSetup, record: Record, plan: Plan, stack: contextlib.
         output=printed.tail(folder),
         missed_ready=bool(ready) and trial.app_started and not last.ready,
         secret_sources=secret_sources.entries,
-        stacks=policy.stacks,
     )
 
 
@@ -137,7 +138,6 @@ class _TrialPolicy:
         delay = flags.seconds_of(command, "delay") if run.nsys else 0.0
         self._collects_after = delay + 1 if 0 < delay < setup.settings.limits.busy else 0.0
         self.intervened = self.met_nested_nsys = False
-        self.stacks = ""
 
     def wait(self, cost: float) -> bool:
         return self._run.keeper.wait(max(INTERVAL, 8 * cost), wake=self._setup.interrupts.fd) is None
@@ -165,9 +165,8 @@ class _TrialPolicy:
 
     def _end(self, action: Action, held: float = 0.0) -> bool:
         self.intervened = True
-        snapshot = self._run.observer.note(action, held)
-        if action is Action.GAVE_UP and snapshot.phase.in_app and self._trial.number == 1:
-            self.stacks = stacks_of(snapshot, self._run.environment, self._setup.interrupts.fd)
+        self._run.observer.note(action, held)
+        self._run.pace.over = True
         return False
 
     def _overdue(self, status: Status) -> float | None:

@@ -8,7 +8,7 @@ from collections import Counter
 from dataclasses import dataclass
 
 from nsysdoc.faults.core.catalog import Match
-from nsysdoc.faults.core.moment import own_threads
+from nsysdoc.faults.core.moment import CLOSED_WAITS, own_threads
 from nsysdoc.model.process import Role, fatal_signal
 from nsysdoc.model.terms import Confidence, Phase, Verdict
 from nsysdoc.model.trial import Outcome, ReportState, StopReason, Trial
@@ -48,13 +48,23 @@ def _lines(output: str) -> list[str]:
 
 
 def stuck_alike(trial: Trial, control: Trial) -> bool:
-    """The same waits in /proc."""
+    """The same place; or, where either has no stacks, the same waits in /proc."""
+    first, second = _places(trial), _places(control)
+    if first and second:
+        return first[0] in second and second[0] in first
     return _waits(trial) == _waits(control)
 
 
+def _places(trial: Trial) -> list[tuple[str, int, str]]:
+    places = trial.standstill.places if trial.standstill else ()
+    return [(place.file, place.line, place.function) for place in places if place.function]
+
+
 def _waits(trial: Trial) -> Counter[tuple[str, str]]:
+    """Of the main threads, and of any other that waits with no timer."""
     apps = trial.snapshot.living(Role.APP) if trial.snapshot else ()
-    return Counter((app.name, thread.wait) for app in apps for thread in own_threads(app))
+    waits = ((app, thread) for app in apps for thread in own_threads(app))
+    return Counter((app.name, one.wait) for app, one in waits if one.tid == app.pid or one.wait in CLOSED_WAITS)
 
 
 def ran_past(trial: Trial, outcome: Outcome, fault: Trial, where: Phase | None) -> bool:
@@ -81,6 +91,7 @@ class Experiment:
     times_seen: int
     stayed_away: bool  # the same command also ran without it
     cured: bool  # it went with a change, often enough to rule out luck
+    same_without_nsys: bool
 
     @property
     def conclusive(self) -> bool:
@@ -100,7 +111,12 @@ def rule_confidence(match: Match, fault: Trial, experiment: Experiment, *, remed
     """A rule is `confirmed` only for a mechanism that was seen. Where only a time limit shows that the state lasts,
     or the rule has to guess which library is behind it, the trials must have settled that too."""
     if match.sign.mechanism_seen and not match.rule.reported:
-        lasting = fault.stall is None or fault.stall.proven or (experiment.conclusive and remedy_helped)
+        lasting = (
+            fault.stall is None
+            or fault.stall.proven
+            or experiment.same_without_nsys
+            or (experiment.conclusive and remedy_helped)
+        )
         guessed = "suspect" in match.sign.values and not experiment.cured
         return Confidence.CONFIRMED if lasting and not guessed else Confidence.LIKELY
     doubtful = match.rule.reported or match.rule.hearsay or experiment.by_chance

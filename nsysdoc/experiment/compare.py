@@ -12,6 +12,7 @@ from nsysdoc.model.answer import Answer
 from nsysdoc.model.record import Record
 from nsysdoc.model.terms import Verdict
 from nsysdoc.model.trial import LogFacts
+from nsysdoc.model.units import spans
 from nsysdoc.nsys import line
 
 # They differ between any two ranks or logins, and so explain nothing.
@@ -121,14 +122,3 @@ def _group(group: list[Member], usual: list[Member]) -> Group:
     found = [] if group is usual else differences([m.record for m in usual], [m.record for m in group], answer.culprits)
     hosts = tuple(dict.fromkeys(member.record.host.name for member in group))
     return Group(who, outcome, group is not usual, tuple(ranks), tuple(m.name for m in group), hosts, tuple(found))
-
-
-def spans(numbers: Sequence[int]) -> str:
-    """Sorted numbers as `0-3, 7`."""
-    runs: list[list[int]] = []
-    for number in numbers:
-        if runs and number - runs[-1][1] <= 1:
-            runs[-1][1] = number
-        else:
-            runs.append([number, number])
-    return ", ".join(str(first) if first == last else f"{first}-{last}" for first, last in runs)

@@ -57,7 +57,12 @@ def _fault(history: History, trial: Trial, made: Changes, best: Plan | None) -> 
     cure = tuple(change for change in made if change not in trial.plan.changes)
     steady = bool(best and len(history.runs(best)) >= history.passes_needed(trial, FINAL_DOUBT))
     cured = bool(cure) and (steady or best is None)
-    experiment = Experiment(history.times_seen(trial), history.stayed_away(trial), cured)
+    experiment = Experiment(
+        history.times_seen(trial),
+        history.stayed_away(trial),
+        cured,
+        history.outcome(trial).verdict is Verdict.APP_PROBLEM,
+    )
     on = set(changes.flag_changes(history.record, history.settings, trial.plan.changes))
     bare = any(
         other.plan.stand_in and on <= set(other.plan.changes) and history.shows(other, trial)

@@ -9,7 +9,7 @@ from nsysdoc.experiment.history import History
 from nsysdoc.experiment.outcome import needs_control
 from nsysdoc.faults.core.catalog import Match
 from nsysdoc.faults.core.evidence import last_lines
-from nsysdoc.faults.program import DEADLOCK
+from nsysdoc.faults.stuck import DEADLOCK
 from nsysdoc.model.command import Change, Changes, Edit
 from nsysdoc.model.record import Source
 from nsysdoc.model.terms import Confidence, Finding, Verdict
@@ -25,6 +25,7 @@ class Account(NamedTuple):
     findings: list[Finding]
     culprits: list[str]
     explained: bool
+    shown: bool = False  # that there is a fault was seen, though not why
 
 
 class _Rated(NamedTuple):
@@ -59,8 +60,15 @@ class FaultFindings:
             return Account(notes, [], True)
         if verdict is Verdict.INCONCLUSIVE and not self._trial.cut_short:
             return Account(notes or [wording.unsettled(self._history, self._trial)], [], False)
+        shown = (
+            bool(self._trial.stall)
+            and not self._fault.experiment.by_chance
+            and any(note.match.rule.stands_alone for note in self._notes)
+        )
+        if shown and not self._fault.cure and self._history.control is None:
+            return Account(notes, [], False, shown)
         symptoms = [text for note in self._notes for text in note.match.sign.evidence]
-        return Account([self._unnamed(symptoms)], self._blamed, bool(self._fault.cure))
+        return Account([self._unnamed(symptoms)], self._blamed, bool(self._fault.cure), shown)
 
     def _named(self) -> Account:
         (match, confidence), *others = self._causes

@@ -6,12 +6,13 @@ from functools import cached_property
 
 from nsysdoc.config import Settings
 from nsysdoc.experiment import claims
-from nsysdoc.experiment.outcome import command_of, control_of, outcome
+from nsysdoc.experiment.outcome import command_of, control_of, is_nsys_doing, outcome
 from nsysdoc.faults.core import catalog
 from nsysdoc.faults.core.evidence import Evidence
 from nsysdoc.model.record import Record
+from nsysdoc.model.stacks import Standstill
 from nsysdoc.model.terms import Phase, Verdict
-from nsysdoc.model.trial import Outcome, Plan, Trial
+from nsysdoc.model.trial import Outcome, Plan, StopReason, Trial
 from nsysdoc.nsys import changes
 from nsysdoc.nsys.false_starts import MAX_FALSE_STARTS, app_may_have_run, is_false_start
 
@@ -83,6 +84,23 @@ class History:
         if first.stop_reason and len(runs) > 1 and all(self.outcome(run).good for run in runs[1:]):
             return runs[1]  # it was only slower than the control, and only once: a cold cache or a download
         return next((trial for trial in runs if not self.outcome(trial).good), first)
+
+    @cached_property
+    def standstill(self) -> Standstill | None:
+        """Where the user's command stood, if it did not get on: from the run that shows the most of that."""
+        subject = self.subject
+        verdict, phase = self.outcome(subject)
+        fault_elsewhere = is_nsys_doing(subject) or subject.stop_reason is StopReason.WORKING
+        if verdict is Verdict.HEALTHY or phase is not Phase.APP_RUN or not subject.standstill or fault_elsewhere:
+            return None
+        alike = (
+            [self.control]
+            if verdict is Verdict.APP_PROBLEM
+            else [t for t in self.experiments if self.shows(t, subject)]
+        )
+        seen = (trial.standstill for trial in (subject, *alike) if trial and trial.standstill)
+        best = next((one for one in seen if not one.obstacle), subject.standstill)
+        return best if best.places and (subject.stall or best.seconds >= 1) else None
 
     @property
     def app_runs(self) -> int:

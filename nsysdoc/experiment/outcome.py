@@ -46,7 +46,8 @@ def _fails_alike(trial: Trial, alone: Outcome, control: Trial, without: Outcome)
         return control.exit_code in (126, 127)  # as a shell says that it cannot be run
     if not (alone.phase and alone.phase.in_app):
         return False
-    if alone.verdict is without.verdict is Verdict.HANG:
+    unseen = trial.stop_reason in SLOWDOWN and bool(trial.standstill and trial.standstill.obstacle)
+    if without.verdict is Verdict.HANG and (alone.verdict is Verdict.HANG or unseen):
         return not is_nsys_doing(trial) and claims.stuck_alike(trial, control)
     return alone.verdict in _ENDS_BADLY and without.verdict in _ENDS_BADLY and claims.ends_alike(trial, control)
 

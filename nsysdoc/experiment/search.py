@@ -17,6 +17,7 @@ from nsysdoc.experiment.outcome import needs_control
 from nsysdoc.experiment.reduce import smallest, without_spare
 from nsysdoc.model.command import FLAG_EDITS, Change, Changes, Edit
 from nsysdoc.model.record import Record
+from nsysdoc.model.stacks import Obstacle
 from nsysdoc.model.terms import Verdict
 from nsysdoc.model.trial import Plan, Purpose, ReportState, Trial
 from nsysdoc.nsys import changes, flags
@@ -103,7 +104,8 @@ class _Search:
         return 0 if alone or self._history.cannot_run_again else self._scope.max_runs - self._history.app_runs
 
     def _timed(self, plan: Plan) -> Plan:
-        return replace(plan, limits=timeouts.limits_for(self._history, plan))
+        refused = any(t.standstill and t.standstill.obstacle is Obstacle.REFUSED for t in self._record.trials)
+        return replace(plan, limits=timeouts.limits_for(self._history, plan), opens_stacks=refused)
 
     def _judged(self, plan: Plan, index: int = 0) -> Trial:
         """A run, and the control too if its outcome depends on one."""
@@ -222,7 +224,11 @@ class _Search:
         libraries = changes.library_removals(record, Edit.DROP)
         variables = changes.variable_removals(record, settings, Edit.DROP)
         phase = self._history.outcome(fault).phase
-        yield from (spare, shields) if phase and phase.in_app else (shields, spare)
+        if phase and phase.in_app:  # each trial is a run of the user's app, and sampling is seldom to blame in part
+            sampling = tuple(change for change in spare if change.name in settings.switches)
+            yield from (sampling, tuple(change for change in spare if change not in sampling), spare, shields)
+        else:
+            yield from (shields, spare)
         yield from (changes.process_state(record), libraries, variables)
         if flags_matter:
             yield from ((added,) for added in changes.added_tracers(record, settings))

@@ -7,7 +7,7 @@ from nsysdoc.faults.core.family import SHORTEST_LIMIT, Retry
 from nsysdoc.model.terms import Phase
 from nsysdoc.model.trial import Plan, StopReason, Trial
 
-_LIMIT_OF = {StopReason.WAITING: "waiting", StopReason.QUIET: "quiet", StopReason.BUSY: "busy"}
+_LIMIT_OF = {StopReason.WAITING: "quiet", StopReason.QUIET: "quiet", StopReason.BUSY: "busy"}
 
 
 def limits_for(history: History, plan: Plan) -> tuple[tuple[str, float], ...]:
@@ -26,13 +26,14 @@ def limits_for(history: History, plan: Plan) -> tuple[tuple[str, float], ...]:
 
 def _for_retry(history: History, fault: Trial) -> dict[str, float]:
     control, reason = history.control, fault.stop_reason
-    if reason in _LIMIT_OF and reason and control and reached_its_goal(control):
-        return dict.fromkeys(("ready", _LIMIT_OF[reason]), SLOWDOWN[reason] * control.seconds + SHORTEST_LIMIT)
+    alone = control.seconds if control and reached_its_goal(control) else None
+    if reason in _LIMIT_OF and reason and alone is not None:
+        return dict.fromkeys(("ready", _LIMIT_OF[reason]), SLOWDOWN[reason] * alone + SHORTEST_LIMIT)
     if not (stall := fault.stall):
         return {}
     sound = (trial for trial in history.experiments if history.outcome(trial).good)
     usual = max((_longest_like(stall.phase, trial) for trial in sound), default=0.0)
-    return stall_kind(stall.kind).retry_limits(Retry(stall, usual, history.settings.limits))
+    return stall_kind(stall.kind).retry_limits(Retry(stall, usual, history.settings.limits, alone))
 
 
 def _for_control(fault: Trial) -> dict[str, float]:
@@ -42,7 +43,7 @@ def _for_control(fault: Trial) -> dict[str, float]:
     brief = fault.stopped_after / SLOWDOWN[fault.stop_reason]
     if fault.stop_reason is StopReason.BUSY:
         return {"busy": brief + 1}
-    return {"busy": fault.seconds, **dict.fromkeys(("quiet", "waiting", "ready"), brief)}
+    return {"busy": fault.seconds, **dict.fromkeys(("quiet", "ready"), brief)}
 
 
 def _longest_like(phase: Phase, trial: Trial) -> float:

@@ -9,12 +9,14 @@ from nsysdoc.experiment.findings import FaultFindings, as_finding
 from nsysdoc.experiment.fix import fix_of
 from nsysdoc.experiment.history import History
 from nsysdoc.faults.core.evidence import last_lines
-from nsysdoc.model.answer import Answer
+from nsysdoc.model.answer import Answer, Stuck
 from nsysdoc.model.command import Change, Edit
 from nsysdoc.model.record import Record, Source
+from nsysdoc.model.stacks import Standstill
 from nsysdoc.model.terms import Confidence, Finding, Verdict
 from nsysdoc.model.trial import Trial
 from nsysdoc.nsys import changes, line
+from nsysdoc.stacks import wording as stack_words
 
 _GROUPS = {
     Edit.TMPDIR: "TMPDIR and nsys's files in it",
@@ -31,8 +33,8 @@ def diagnose(record: Record, settings: Settings) -> Answer:
     conclusions = conclude(history)
     accounts = [FaultFindings(history, fault).account() for fault in conclusions.faults]
     findings = [*(finding for account in accounts for finding in account.findings), *_notes(history, conclusions)]
-    explained = accounts[0].explained
-    verdict, summary = _verdict(history, explained)
+    explained, standstill = accounts[0].explained, history.standstill
+    verdict, summary = _verdict(history, explained or accounts[0].shown)
     return Answer(
         verdict,
         history.outcome(history.subject).phase,
@@ -44,7 +46,16 @@ def diagnose(record: Record, settings: Settings) -> Answer:
         () if explained else tuple(dict.fromkeys(_ruled_out(history, conclusions.faults[-1].trial))),
         history.app_runs,
         record.stopped_by,
+        tuple(stuck_groups(standstill)) if standstill else (),
+        stack_words.context(standstill) if standstill else {},
     )
+
+
+def stuck_groups(standstill: Standstill) -> Iterator[Stuck]:
+    for place in standstill.places:
+        frame = place.file, place.line, place.function
+        words = stack_words.who(place), stack_words.does(place), place.source
+        yield Stuck(place.ranks, place.pids, *frame, place.waits_in, standstill.seconds, *words, place.stack)
 
 
 def _verdict(history: History, explained: bool) -> tuple[Verdict, str]:

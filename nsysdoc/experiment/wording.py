@@ -4,9 +4,11 @@ from nsysdoc.experiment.history import History
 from nsysdoc.model.answer import Row
 from nsysdoc.model.process import fatal_signal
 from nsysdoc.model.record import Source
+from nsysdoc.model.stacks import Standstill
 from nsysdoc.model.terms import Confidence, Finding, Phase, Verdict
 from nsysdoc.model.trial import Plan, Purpose, ReportState, StopReason, Trial
 from nsysdoc.nsys import changes
+from nsysdoc.stacks.wording import reason
 
 _WHEN = {
     Phase.APP_RUN: "while your program runs",
@@ -18,7 +20,7 @@ _STOPPED_AS = {
     StopReason.READY: "it was ready",
     StopReason.OBSERVED: "the time to observe it was up",
     StopReason.INPUT: "it was waiting for input",
-    StopReason.WAITING: "it was waiting for something from outside",
+    StopReason.WAITING: "it was still waiting",
     StopReason.QUIET: "it was still running, quietly",
     StopReason.BUSY: "it was still running",
     StopReason.WORKING: "it was still working",
@@ -40,6 +42,14 @@ _REPORTS = {
 def headline(history: History, trial: Trial) -> str:
     verdict, phase = history.outcome(trial)
     when = f"{_WHEN.get(phase, 'before your program starts')} ({phase})" if phase else ""
+    if (standstill := history.standstill) and verdict in (Verdict.HANG, Verdict.APP_PROBLEM):
+        how = (
+            ", with and without nsys"
+            if verdict is Verdict.APP_PROBLEM
+            else " under nsys" * bool(history.record.command.nsys)
+        )
+        tried = verdict is Verdict.HANG and history.record.source is not Source.ATTACH
+        return f"your job hangs{how}: {reason(standstill.places)}{f', {_seen_after(trial)}' if tried else ''}"
     match verdict:
         case Verdict.HEALTHY:
             return _healthy(trial)
@@ -49,7 +59,7 @@ def headline(history: History, trial: Trial) -> str:
         case Verdict.CRASH | Verdict.FAILURE:
             return _bad_ending(trial, when, by_app=phase is Phase.APP_RUN)
         case Verdict.INCONCLUSIVE:
-            return _inconclusive(trial)
+            return _inconclusive(trial, history.standstill)
     return _HEADLINES[verdict]
 
 
@@ -60,7 +70,7 @@ def _healthy(trial: Trial) -> str:
         why = _STOPPED_AS[trial.stop_reason]
         return f"nsys ran your program and wrote a report; stopped after {trial.seconds:.0f} s, as {why}"
     if trial.exit_code is None:
-        return "the run ended by itself while it was looked at, and wrote a report"
+        return f"the job ended by itself while it was looked at{', and wrote a report' * bool(trial.report)}"
     return f"nsys profiled your program and wrote a report, in {trial.seconds:.1f} s"
 
 
@@ -77,14 +87,15 @@ def _bad_ending(trial: Trial, when: str, *, by_app: bool) -> str:
     return f"your program {ending} under nsys (app-run)" if by_app else f"nsys {ending} {when}"
 
 
-def _inconclusive(trial: Trial) -> str:
+def _inconclusive(trial: Trial, standstill: Standstill | None) -> str:
     if trial.cut_short:
         return f"stopped in {trial.phase}, before there was an answer"
     if trial.missed_ready:
         return f"your program was never seen to be ready, in {trial.seconds:.0f} s"
     if trial.report and trial.report.state is not ReportState.GOOD:
         return f"there was no report to check after {trial.seconds:.0f} s"
-    return f"cannot tell whether it is slow or stuck: no progress was seen in {trial.seconds:.0f} s"
+    seen = reason(standstill.places) if standstill else f"no progress was seen in {trial.seconds:.0f} s"
+    return f"cannot tell whether it is slow or stuck: {seen}"
 
 
 def unsettled(history: History, trial: Trial) -> Finding:

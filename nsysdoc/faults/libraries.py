@@ -50,6 +50,9 @@ def allocator(seen: Evidence) -> Sign | None:
     found = next((path for path in libraries if any(name in path for name in _ALLOCATORS)), None)
     if found is None or "osrt" not in seen.command.value("trace", "osrt"):
         return None
+    places = seen.trial.standstill.places if seen.trial.standstill else ()
+    if places and places[0].file and not any("alloc" in frame for frame in places[0].stack):
+        return None  # Python shows where it waits, and that is not in an allocator
     return Sign([f"{found} is loaded, and osrt tracing is on"], {"library": found.rpartition("/")[2]})
 
 

@@ -7,8 +7,8 @@ from nsysdoc.faults.core.evidence import Evidence, Sign
 from nsysdoc.faults.core.family import Condition, Family
 from nsysdoc.faults.core.moment import CLOSED_WAITS, Moment, own_threads
 from nsysdoc.model.command import Change, Edit
-from nsysdoc.model.process import Process, Role, Wait
-from nsysdoc.model.terms import Phase, Verdict
+from nsysdoc.model.process import Process, Role
+from nsysdoc.model.terms import Phase, Verdict, Wait
 from nsysdoc.nsys import layout, line
 
 family = Family(70, ["[NSys", "CUPTI"])

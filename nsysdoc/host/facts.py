@@ -42,7 +42,7 @@ def quick_facts(nsys: str, environment: Mapping[str, str], pid: int | None = Non
     return Host(
         nsys=Install(nsys),
         driver=driver[1] if driver else "",
-        nsys_cuda=installs.newest_cupti(nsys),
+        nsys_cuda=installs.newest_cupti(nsys) if nsys else "",
         nvml=nvml,
         nvml_target=os.path.realpath(nvml) if nvml else "",
         name=os.uname().nodename,

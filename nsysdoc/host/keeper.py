@@ -137,6 +137,15 @@ class Keeper:
         return bool(said)
 
 
+def anonymous_file() -> int:
+    """For a command's output. Not a pipe, which an orphan could hold open for ever."""
+    try:
+        return os.memfd_create("nsysdoc-output")
+    except (AttributeError, OSError):
+        with tempfile.TemporaryFile() as file:
+            return os.dup(file.fileno())
+
+
 class Said(NamedTuple):
     exit_code: int | None  # None: no answer in time
     text: str
@@ -147,12 +156,7 @@ class ShortCommand:
 
     def __init__(self, argv: Sequence[str], env: Mapping[str, str]) -> None:
         self._said: Said | None = None
-        # A file, not a pipe: an orphan could hold a pipe open for ever.
-        try:
-            self._output = os.memfd_create("nsysdoc-probe")
-        except (AttributeError, OSError):
-            with tempfile.TemporaryFile() as file:
-                self._output = os.dup(file.fileno())
+        self._output = anonymous_file()
         with open(os.devnull, "rb") as nothing:
             streams = {0: nothing.fileno(), 1: self._output, 2: self._output}
             self._keeper = Keeper(argv, env, streams, signals=Dispositions())

@@ -12,13 +12,16 @@ from nsysdoc.model.process import Signals
 _TICK = os.sysconf("SC_CLK_TCK")
 
 
-def read(path: str) -> str:
+def read(path: str, most: int = 1 << 30) -> str:
     try:
         descriptor = os.open(path, os.O_RDONLY)
     except OSError:
         return ""
     try:
-        return os.fsdecode(b"".join(iter(lambda: os.read(descriptor, 65536), b"")))
+        data = b""
+        while len(data) < most and (more := os.read(descriptor, 65536)):
+            data += more
+        return os.fsdecode(data)
     except OSError:
         return ""
     finally:
@@ -59,13 +62,13 @@ class Stat(NamedTuple):
     exit_status: int | None
 
 
-def stat(pid: int | str) -> Stat | None:
+def stat(pid: int | str, *, with_children: bool = True) -> Stat | None:
     """Of a process, or of one thread as `PID/task/TID`."""
     name, found, rest = read(f"/proc/{pid}/stat").partition("(")[2].rpartition(") ")
     if not found:
         return None
     fields = rest.split()
-    cpu = sum(map(int, fields[11:15])) / _TICK
+    cpu = sum(map(int, fields[11 : 15 if with_children else 13])) / _TICK
     ending = int(fields[49]) if fields[0] == "Z" and len(fields) > 49 else None
     return Stat(name, fields[0], int(fields[1]), cpu, int(fields[17]), int(fields[19]) / _TICK, int(fields[7]), ending)
 
@@ -96,7 +99,12 @@ def variables(block: str) -> dict[str, str]:
 
 
 def io_bytes(pid: int) -> int:
-    return sum(int(line[7:]) for line in read(f"/proc/{pid}/io").split("\n") if line[:6] in ("rchar:", "wchar:"))
+    return sum(read_and_written(f"/proc/{pid}"))
+
+
+def read_and_written(folder: str) -> tuple[int, int]:
+    counts = read(f"{folder}/io").split()
+    return (int(counts[1]), int(counts[3])) if len(counts) > 3 else (0, 0)
 
 
 def open_files(pid: int) -> dict[int, str]:

@@ -26,6 +26,22 @@ class Row(msgspec.Struct, frozen=True):
     exit_code: int | None
 
 
+class Stuck(msgspec.Struct, frozen=True):
+    """Threads that stand at one place: the innermost frame of the user's own code, or of a package if there is none."""
+
+    ranks: tuple[int, ...]
+    pids: tuple[int, ...]
+    file: str
+    line: int
+    function: str
+    waits_in: str
+    seconds: float
+    who: str
+    does: str
+    source: str
+    stack: tuple[str, ...]  # of one of them, innermost first
+
+
 class Answer(msgspec.Struct, frozen=True):
     verdict: Verdict
     phase: Phase | None
@@ -37,6 +53,8 @@ class Answer(msgspec.Struct, frozen=True):
     ruled_out: tuple[str, ...] = ()
     app_runs: int = 0
     stopped_by: str = ""
+    stuck: tuple[Stuck, ...] = ()  # first the group that holds the others up
+    stuck_context: dict[str, str] = {}  # what the GPU and NCCL say, and what could not be seen
 
 
 class CheckStatus(Term):

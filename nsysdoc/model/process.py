@@ -2,7 +2,8 @@
 
 import signal
 
-from nsysdoc.model.terms import Frozen, Phase, Term
+from nsysdoc.model.stacks import Gpu, Launched, Look
+from nsysdoc.model.terms import Frozen, Phase, Term, Wait
 from nsysdoc.model.text import OwnText, UserText
 
 
@@ -16,24 +17,6 @@ class Role(Term):
     LAUNCHER = "launcher"
     TEE = "tee"
     APP = "app"
-
-
-class Wait(Term):
-    """What could wake a thread."""
-
-    RUNNING = "running"
-    TIMER = "timer"
-    POLL = "poll"  # accept, or a poll with a timeout: the shape of a server's loop
-    LOCK = "lock"  # a futex that only this run can release, with no timeout
-    CHILD = "child"
-    PIPE = "pipe"  # a pipe that only this run can write to, with no timeout
-    INPUT = "input"  # standard input
-    EVENT = "event"  # a poll with no timeout
-    OUTSIDE = "outside"  # a socket, a signal, a file lock, shared memory
-    DISK = "disk"
-    STOPPED = "stopped"
-    GONE = "gone"
-    UNKNOWN = "unknown"
 
 
 class Thread(Frozen, frozen=True):
@@ -51,6 +34,11 @@ class Signals(Frozen, frozen=True):
     pending: int = 0
     caught: int = 0
     ignored: int = 0
+
+    @property
+    def may_wake(self) -> bool:
+        """A program that handles one of these may be waiting for it."""
+        return any(has_signal(self.caught, n) for n in (signal.SIGALRM, signal.SIGUSR1, signal.SIGUSR2, signal.SIGIO))
 
 
 def has_signal(mask: int, number: int) -> bool:
@@ -128,6 +116,9 @@ class Sample(Frozen, frozen=True, tag="sample"):
     sessions: tuple[Session, ...] = ()
     ready: bool = False  # the program has said that it is
     cuda_users: tuple[int, ...] = ()  # all that have had a CUDA context while nsys collected
+    look: Look | None = None
+    gpus: tuple[Gpu, ...] = ()  # like `nccl`, only asked beside a look
+    nccl: tuple[Launched, ...] = ()
     number: int = 0
 
     def having(self, *roles: Role) -> list[Process]:

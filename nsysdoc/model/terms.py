@@ -49,6 +49,25 @@ class Phase(Term):
         return self in (Phase.APP_RUN, Phase.APP_EXIT)
 
 
+class Wait(Term):
+    """What could wake a thread."""
+
+    RUNNING = "running"
+    TIMER = "timer"
+    POLL = "poll"  # accept, or a poll with a timeout: the shape of a server's loop
+    LOCK = "lock"  # a futex that only this run can release, with no timeout
+    SHARED_LOCK = "shared-lock"  # the same in shared memory, which any process may release
+    CHILD = "child"
+    PIPE = "pipe"  # a pipe that only this run can write to, with no timeout
+    INPUT = "input"  # standard input
+    EVENT = "event"  # a poll with no timeout
+    OUTSIDE = "outside"  # a socket, a signal, a file lock
+    DISK = "disk"
+    STOPPED = "stopped"
+    GONE = "gone"
+    UNKNOWN = "unknown"
+
+
 class Confidence(Term):
     CONFIRMED = "confirmed"
     LIKELY = "likely"

@@ -7,6 +7,7 @@ from msgspec import field
 from nsysdoc.model.command import Changes
 from nsysdoc.model.process import Role, Sample
 from nsysdoc.model.recording import Recording
+from nsysdoc.model.stacks import Standstill
 from nsysdoc.model.terms import Finding, Frozen, Phase, Term, Verdict
 from nsysdoc.model.text import OWN, OwnText, UserText
 
@@ -33,6 +34,7 @@ class Plan(Frozen, frozen=True):
     full_log: bool = False
     limits: tuple[tuple[OwnText, float], ...] = ()  # time limits that earlier trials justify shortening
     row: OwnText = ""  # its name in NVIDIA's ladder
+    opens_stacks: bool = False  # its Pythons let nsysdoc read them, as an earlier trial's could not be
 
     @property
     def is_control(self) -> bool:
@@ -132,7 +134,7 @@ class Outcome(NamedTuple):
 
 
 class Trial(Frozen, frozen=True):
-    """`marks`, `spans`, `snapshot` and how it was ended are derived from `recording` (see faults.core.replay).
+    """faults.core.replay derives `marks`, `spans`, `snapshot`, `standstill` and how it was ended from `recording`.
 
     They are stored too, for bundles that have no recording.
     """
@@ -152,7 +154,8 @@ class Trial(Frozen, frozen=True):
     log: LogFacts = LogFacts()
     report: Report | None = None
     output: UserText = ""  # the end of what was printed
-    stacks: UserText = ""
+    stacks: UserText = ""  # only in format 1: what py-spy and gdb printed
+    standstill: Standstill | None = None
     missed_ready: bool = False  # --ready was given, and never matched
     secret_sources: tuple[tuple[UserText, ...], ...] = ()  # words that may hold secrets; never in a bundle
     recording: Recording | None = None  # a bundle stores it in a file of its own

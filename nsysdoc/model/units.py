@@ -1,8 +1,21 @@
 """Quantities in words."""
 
+from collections.abc import Sequence
+
 
 def size(count: float) -> str:
     for unit, step in (("GB", 1e9), ("MB", 1e6)):
         if count >= step:
             return f"{count / step:.1f} {unit}"
     return f"{count / 1e3:.0f} KB"
+
+
+def spans(numbers: Sequence[int]) -> str:
+    """Sorted numbers as `0-3, 7`."""
+    runs: list[list[int]] = []
+    for number in numbers:
+        if runs and number - runs[-1][1] <= 1:
+            runs[-1][1] = number
+        else:
+            runs.append([number, number])
+    return ", ".join(str(first) if first == last else f"{first}-{last}" for first, last in runs)

@@ -1,17 +1,18 @@
 """The launchers of many-rank jobs."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 
 from nsysdoc.model.record import Rank
 
-# Innermost first: torchrun may run under mpirun, and mpirun inside a Slurm job.
+# Innermost first: torchrun may run under mpirun, and mpirun inside a Slurm job, with one task on each node.
 # A batch script has SLURM_PROCID too, but only a step that srun started has SLURM_STEP_NUM_TASKS.
 _LAUNCHERS = (
     ("torchrun", "RANK", "WORLD_SIZE"),
     ("Open MPI", "OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_SIZE"),
-    ("Slurm", "SLURM_PROCID", "SLURM_STEP_NUM_TASKS"),
     ("MPICH", "PMI_RANK", "PMI_SIZE"),
+    ("Slurm", "SLURM_PROCID", "SLURM_STEP_NUM_TASKS"),
 )
+_ON_NODE = {"torchrun": "LOCAL_WORLD_SIZE", "Open MPI": "OMPI_COMM_WORLD_LOCAL_SIZE", "MPICH": "MPI_LOCALNRANKS"}
 
 # They listen for their ranks, which does not make the job a server.
 PROGRAMS = ("mpirun", "mpiexec", "orterun", "orted", "prterun", "prted", "mpiexec.hydra", "hydra_pmi_proxy", "srun")
@@ -23,4 +24,18 @@ def rank_of(environment: Mapping[str, str]) -> Rank | None:
         for launcher, rank, size in _LAUNCHERS
         if all(environment.get(name, "").isdecimal() and len(environment[name]) < 10 for name in (rank, size))
     ]
-    return next((rank for rank in ranks if rank.size > 1), ranks[0] if ranks else None)
+    return innermost(ranks)
+
+
+def innermost(ranks: Iterable[Rank]) -> Rank | None:
+    order = [launcher for launcher, *_ in _LAUNCHERS]
+    return min(ranks, key=lambda rank: (rank.size < 2, order.index(rank.launcher)), default=None)
+
+
+def ranks_on_node(rank: Rank, environment: Mapping[str, str]) -> int | None:
+    """Where the launcher does not say, all of them; unless something shows that there are other nodes."""
+    stated = environment.get(_ON_NODE.get(rank.launcher, ""), "")
+    if stated.isdecimal() and len(stated) < 10:
+        return int(stated)
+    local = environment.get("MASTER_ADDR", "localhost") in ("localhost", "127.0.0.1")
+    return rank.size if local and environment.get("SLURM_NNODES", "1") == "1" else None

@@ -44,17 +44,20 @@ class Observer:
 
     def sample(self, *, thorough: bool = False) -> Status:
         began = time.thread_time()
-        status = self._detector.see(self.peek(thorough=thorough))
+        status = self._detector.see(self._take(Occasion(self.status, thorough)))
         self._recorder.add(status.sample, self._detector.relied_on)
-        self._cost = self._cost if thorough else time.thread_time() - began
+        self._cost = self._cost if thorough or status.sample.look else time.thread_time() - began
         return status
 
     def peek(self, *, thorough: bool = False) -> Sample:
         """A sample that is neither judged nor recorded."""
-        before = self.status
-        sample = Sample(round(self.elapsed, 3), before.sample.phase, number=before.sample.number + 1)
+        return self._take(Occasion(self.status, thorough, recorded=False))
+
+    def _take(self, occasion: Occasion) -> Sample:
+        before = occasion.before.sample
+        sample = Sample(round(self.elapsed, 3), before.phase, number=before.number + 1)
         for probe in self._probes:
-            sample = probe(sample, Occasion(before, thorough))
+            sample = probe(sample, occasion)
         return sample
 
     def note(self, action: Action, held: float = 0.0) -> Sample:
@@ -62,6 +65,7 @@ class Observer:
         number = self.status.sample.number
         self._recorder.pin(self._detector.relied_on | {number - 1, number, number + 1})
         snapshot = self.sample(thorough=True).sample
+        self._recorder.pin(self._detector.relied_on)
         self._recorder.add_event(Event(action, number, snapshot.number, round(held, 2)))
         return snapshot
 

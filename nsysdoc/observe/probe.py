@@ -10,6 +10,7 @@ from nsysdoc.model.process import Sample
 class Occasion(NamedTuple):
     before: Status  # as of the previous sample
     thorough: bool  # this is a snapshot, so cost does not matter
+    recorded: bool = True
 
 
 Probe = Callable[[Sample, Occasion], Sample]

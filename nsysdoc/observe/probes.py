@@ -3,16 +3,23 @@
 from collections.abc import Sequence
 from pathlib import Path
 
+from nsysdoc.host.inherited import inherited
 from nsysdoc.observe import startup
 from nsysdoc.observe.cuda import CudaProbe
+from nsysdoc.observe.gpu import GpuProbe
+from nsysdoc.observe.nccl import nccl
 from nsysdoc.observe.nvlog import NvlogProbe
+from nsysdoc.observe.pace import Pace
 from nsysdoc.observe.printed import OutputProbe
 from nsysdoc.observe.probe import Probe
 from nsysdoc.observe.processes import ProcessProbe
+from nsysdoc.observe.stacks import StackProbe
 from nsysdoc.observe.tree import Tree
 
 
-def standard(tree: Tree, logs: NvlogProbe | None = None, outputs: Sequence[Path] = ()) -> list[Probe]:
+def standard(
+    tree: Tree, pace: Pace, wake: int, logs: NvlogProbe | None = None, outputs: Sequence[Path] = ()
+) -> list[Probe]:
     return [
         *([logs] if logs else []),
         ProcessProbe(tree),
@@ -20,4 +27,7 @@ def standard(tree: Tree, logs: NvlogProbe | None = None, outputs: Sequence[Path]
         startup.loopback,
         OutputProbe(outputs),
         CudaProbe(),
+        StackProbe(pace, wake),
+        GpuProbe(inherited().environment, wake),
+        nccl,
     ]

@@ -8,8 +8,8 @@ from msgspec.structs import replace
 
 from nsysdoc.host import proc
 from nsysdoc.model.job import NO_SESSION
-from nsysdoc.model.process import Process, Role, Sample, Session, Thread, Wait
-from nsysdoc.model.terms import Phase
+from nsysdoc.model.process import Process, Role, Sample, Session, Thread
+from nsysdoc.model.terms import Phase, Wait
 from nsysdoc.nsys import layout
 from nsysdoc.observe.probe import Occasion
 from nsysdoc.observe.tree import Tree

@@ -1,38 +1,119 @@
-"""Stacks of stuck processes, where the tools are there and ptrace is allowed."""
+"""The probe of a job's stacks. It pauses nothing, but once for native frames after several looks without movement."""
 
 import os
-import shutil
-import sysconfig
-from collections.abc import Mapping
+import time
+from collections.abc import Sequence
 
-from nsysdoc.host.keeper import ask
+from msgspec.structs import replace
+
+from nsysdoc.host import proc, stack_tools, traffic
 from nsysdoc.model.process import Role, Sample
+from nsysdoc.model.stacks import Activity, Look, Obstacle, ProcessLook
+from nsysdoc.model.terms import Phase, Wait
+from nsysdoc.observe import threads
+from nsysdoc.observe.frames import MAX_NATIVE, native_names
+from nsysdoc.observe.members import Member, Members
+from nsysdoc.observe.pace import Pace
+from nsysdoc.observe.probe import Occasion
+from nsysdoc.stacks.activity import SeenThread
+from nsysdoc.stacks.progress import Progress
 
-MAX_PROCESSES = 3
-MAX_TEXT = 24_000
-_TIMEOUT = 4.0
-# Arguments and locals could hold secrets, and symbol servers could hang.
-_GDB = (
-    *("-nx", "-batch", "--readnever", "-iex", "set debuginfod enabled off", "-iex", "set auto-load off"),
-    *("-ex", "set print frame-arguments none", "-ex", "thread apply all -ascending bt 24", "-p"),
-)
+MAX_PROCESSES, MAX_PAUSED = 512, 8
+_NAMED_WAITS = ("lock", "queue", "join", "event", "the GIL")
 
 
-def stacks_of(sample: Sample, environment: Mapping[str, str], wake: int | None = None, *, native: bool = True) -> str:
-    """gdb stops the process for a moment, which `native=False` avoids."""
-    search = os.pathsep.join([environment.get("PATH", os.defpath), sysconfig.get_path("scripts")])
-    py_spy, gdb = (shutil.which(tool, path=search) for tool in ("py-spy", "gdb"))
-    parents = {process.ppid for process in sample.processes}
-    apps = sorted(sample.living(Role.APP), key=lambda app: app.pid in parents)  # the leaves are the stuck ones
-    texts = []
-    for app in [app for app in apps if app.state != "Z"][:MAX_PROCESSES]:
-        is_python = "python" in " ".join((app.name, *app.argv[:1], *app.libraries))
-        for tool in (
-            [py_spy, "dump", "--nonblocking", "--pid"] if is_python else [None],
-            [gdb if native else None, *_GDB],
-        ):
-            if tool[0]:
-                said = ask([*map(str, tool), str(app.pid)], {"PATH": search}, _TIMEOUT, wake=wake)
-                title = f"{os.path.basename(tool[0])} on {app.name} {app.pid}"
-                texts.append(f"== {title}\n{said.text.strip()[:MAX_TEXT] or 'no answer'}\n")
-    return "\n".join(texts)
+class StackProbe:
+    def __init__(self, pace: Pace, wake: int) -> None:
+        """A look is given up once `wake` is readable."""
+        self._pace, self._wake = pace, wake
+        self._members = Members()
+        self._outside: set[str] = set()
+        self._looks = 0
+        self._failed: set[int] = set()
+        # What the pause in this standstill showed, by thread, or why it showed nothing, by process.
+        self._native: dict[int, tuple[str, ...]] | None = None
+        self._obstacles: dict[int, Obstacle] = {}
+
+    def __call__(self, sample: Sample, occasion: Occasion) -> Sample:
+        before = occasion.before
+        if self._pace.over or not occasion.recorded or sample.phase is not Phase.APP_RUN or not sample.living(Role.APP):
+            return sample
+        last_chance = occasion.thorough and before.stall is not None
+        if not (last_chance or self._pace.is_due(sample.at, before.seconds_in_app, before.progress)):
+            return sample
+        began = _cpu_seconds()
+        look = self._look(sample, before.progress, last_chance)
+        self._pace.note(sample.at, _cpu_seconds() - began)
+        return replace(sample, look=look)
+
+    def _look(self, sample: Sample, progress: Progress, last_chance: bool) -> Look:
+        self._outside = self._outside or {"", *proc.open_files(sample.processes[0].pid).values()}
+        everyone, ranks = self._members.of(sample.living(Role.APP)[:MAX_PROCESSES])
+        # That one process moves is enough to know.
+        members = [m for m in everyone if m.process.pid == progress.mover and not last_chance] or everyone
+        processes, readable = self._read(members)
+        still = progress.still
+        if still is None:
+            self._native, self._obstacles = None, {}
+        settled = bool(
+            still and (last_chance or (still.looks > 1 and sample.at - still.first.at >= self._pace.native_after))
+        )
+        paused = bool(still and settled and self._native is None and self._pause(still.threads, processes))
+        self._looks += 1
+        versions = self._members.versions(everyone) if settled or last_chance else {}
+        whole = len(members) == len(everyone) and readable
+        return Look(self._looks, tuple(map(self._with_native, processes)), whole, paused, ranks, versions)
+
+    def _read(self, members: Sequence[Member]) -> tuple[list[ProcessLook], bool]:
+        """False if a process that py-spy could read before has failed it, as a running one does now and then."""
+        pythons = [member.process.pid for member in members if member.is_python and not member.bystander]
+        stacks = stack_tools.python_stacks(pythons, self._wake)
+        listening = {name for name, socket in proc.tcp_sockets(members[0].process.pid).items() if socket.listening}
+        received = traffic.received_bytes()
+        processes = []
+        for member in members:
+            process, found = (
+                threads.counted(member, self._outside, listening, received),
+                stacks.get(member.process.pid, []),
+            )
+            processes.append(
+                replace(process, obstacle=found) if isinstance(found, Obstacle) else threads.with_stacks(process, found)
+            )
+        failed, self._failed = self._failed, {pid for pid, found in stacks.items() if found is Obstacle.UNREADABLE}
+        return processes, self._failed <= failed
+
+    def _pause(self, working: Sequence[SeenThread], processes: Sequence[ProcessLook]) -> bool:
+        self._native = {}
+        unclear = {thread.process.pid for thread in working if _needs_native(thread)}
+        wanted = [process for process in processes if process.pid in unclear and not process.obstacle][:MAX_PAUSED]
+        pythons = {process.pid: process for process in wanted if any(thread.frames for thread in process.threads)}
+        for pid, stacks in stack_tools.python_stacks(list(pythons), self._wake, native=True).items():
+            if not isinstance(stacks, Obstacle):
+                self._native |= {threads.thread_id(pythons[pid], one): native_names(one["frames"]) for one in stacks}
+        for pid, names in stack_tools.native_stacks(
+            [p.pid for p in wanted if p.pid not in pythons], self._wake
+        ).items():
+            if isinstance(names, Obstacle):
+                self._obstacles[pid] = names
+            else:
+                self._native |= {tid: functions[:MAX_NATIVE] for tid, functions in names.items()}
+        return bool(wanted)
+
+    def _with_native(self, process: ProcessLook) -> ProcessLook:
+        if not self._native and not self._obstacles:
+            return process
+        known = tuple(replace(thread, native=(self._native or {}).get(thread.tid, ())) for thread in process.threads)
+        return replace(process, threads=known, obstacle=process.obstacle or self._obstacles.get(process.pid))
+
+
+def _needs_native(thread: SeenThread) -> bool:
+    activity, waits_in = thread.doing
+    if activity is Activity.RUNNING:
+        return thread.is_main or bool(thread.now.frames) or not any(one.frames for one in thread.process.threads)
+    on_futex = thread.now.wait in (Wait.LOCK, Wait.SHARED_LOCK)
+    return on_futex and activity in (Activity.WAITING, Activity.OUTSIDE) and waits_in not in _NAMED_WAITS
+
+
+def _cpu_seconds() -> float:
+    times = os.times()
+    return time.thread_time() + times.children_user + times.children_system

@@ -5,8 +5,8 @@ from collections.abc import Collection, Mapping
 
 from nsysdoc.host import proc
 from nsysdoc.model.job import NO_SESSION
-from nsysdoc.model.process import Process, Role, Thread, Wait
-from nsysdoc.model.terms import Phase
+from nsysdoc.model.process import Process, Role, Thread
+from nsysdoc.model.terms import Phase, Wait
 from nsysdoc.nsys import layout
 
 

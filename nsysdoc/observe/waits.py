@@ -6,7 +6,7 @@ import struct
 from collections.abc import Collection
 
 from nsysdoc.host import proc
-from nsysdoc.model.process import Wait
+from nsysdoc.model.terms import Wait
 
 _NUMBERS = {  # x86-64, AArch64
     "read": (0, 63),
@@ -53,7 +53,7 @@ def wait_of(pid: int, tid: int, state: str, outside: Collection[str]) -> Wait:
     if call == "futex":
         if args[3]:
             return Wait.TIMER
-        return Wait.LOCK if args[1] & _FUTEX_PRIVATE or not _is_shared(pid, args[0]) else Wait.OUTSIDE
+        return Wait.LOCK if args[1] & _FUTEX_PRIVATE or not _is_shared(pid, args[0]) else Wait.SHARED_LOCK
     if call in ("wait4", "waitid"):
         return Wait.CHILD
     if call in ("accept", "accept4"):
@@ -66,6 +66,12 @@ def wait_of(pid: int, tid: int, state: str, outside: Collection[str]) -> Wait:
             return Wait.POLL
         return (call in ("poll", "ppoll") and _reading(pid, _polled(pid, *args[:2]), outside)) or Wait.EVENT
     return Wait.OUTSIDE
+
+
+def stack_pointer(pid: int, tid: int) -> int:
+    """0 for a thread that runs."""
+    fields = proc.read(f"/proc/{pid}/task/{tid}/syscall").split()
+    return int(fields[-2], 16) if len(fields) > 2 else 0
 
 
 def _is_shared(pid: int, address: int) -> bool:

@@ -11,7 +11,7 @@ def host_facts(record: Record) -> list[tuple[str, str]]:
     limits = (f"{name} {soft}" for name, (soft, _) in host.limits.items() if soft >= 0)
     gpus = (f"{host.gpus.count(name)} x {name}" for name in dict.fromkeys(host.gpus))
     facts = {
-        "nsys": f"{nsys_version(record) or 'version unknown'} at {host.nsys.path}",
+        "nsys": f"{nsys_version(record) or 'version unknown'} at {host.nsys.path}" * bool(host.nsys.path),
         "GPU": ", ".join(gpus) or "none seen",
         "Driver": f"{host.driver or 'none seen'}{f' (CUDA {host.driver_cuda})' if host.driver_cuda else ''}",
         "NVML": host.nvml,

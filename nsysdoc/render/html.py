@@ -10,7 +10,7 @@ from nsysdoc.model.answer import Answer
 from nsysdoc.model.record import Record
 from nsysdoc.model.terms import Phase
 from nsysdoc.model.trial import Trial
-from nsysdoc.render import snapshot
+from nsysdoc.render import snapshot, stacks
 from nsysdoc.render.facts import host_facts, log_lines
 from nsysdoc.render.text import lines
 
@@ -26,7 +26,13 @@ def render(template: str, **values: Any) -> str:
 def bundle_report(record: Record, answer: Answer) -> str:
     trials = [_timeline(trial) | {"row": row} for trial, row in zip(record.trials, answer.trials, strict=True)]
     return render(
-        "bundle.html", answer=answer, trials=trials, facts=host_facts(record), status=record.host.status, phases=Phase
+        "bundle.html",
+        stuck=[(*stacks.stuck_row(group), group) for group in answer.stuck],
+        answer=answer,
+        trials=trials,
+        facts=host_facts(record),
+        status=record.host.status,
+        phases=Phase,
     )
 
 
@@ -49,4 +55,5 @@ def _timeline(trial: Trial) -> dict[str, Any]:
         "stall": stall and place(max(stall.at - stall.held, 0), stall.at),
         "log": "\n".join(log_lines(trial)),
         "snapshot": snapshot.text(trial.snapshot),
+        "stacks": stacks.of_all_threads(trial),
     }

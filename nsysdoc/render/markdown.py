@@ -8,12 +8,14 @@ from nsysdoc.model.answer import Answer
 from nsysdoc.model.record import Record, Source
 from nsysdoc.model.terms import Verdict
 from nsysdoc.nsys.log import AWAITED
+from nsysdoc.render import stacks
 from nsysdoc.render.facts import host_facts, log_lines, nsys_version
 from nsysdoc.render.text import lines, listed, plain
 
 
 def post(record: Record, answer: Answer, shortened: Sequence[str] = ()) -> str:
-    parts = [f"# Nsight Systems {prose(nsys_version(record))}: {prose(answer.summary.partition(', seen after')[0])}"]
+    title = f"Nsight Systems {prose(nsys_version(record))}" if record.command.nsys else "A job without nsys"
+    parts = [f"# {title}: {prose(answer.summary.partition(', seen after')[0])}"]
     failing = next((row for row in answer.trials if row.verdict is not Verdict.HEALTHY), None)
     trial = record.trials[failing.number - 1 if failing else 0] if record.trials else None
     if trial:
@@ -23,6 +25,7 @@ def post(record: Record, answer: Answer, shortened: Sequence[str] = ()) -> str:
             if trial.output
             else ["It prints nothing."] * (record.source in (Source.DIAGNOSE, Source.CHECK))  # the others do not see it
         )
+    parts += _stuck(answer)
     parts += ["## Findings"] if answer.findings else []
     for finding in answer.findings:
         parts += [
@@ -41,7 +44,7 @@ def post(record: Record, answer: Answer, shortened: Sequence[str] = ()) -> str:
     parts += ["`nsys status -e`:", block(record.host.status)] if record.host.status else []
     if trial and (logged := log_lines(trial)):
         parts += [f"## Log of trial {trial.number}", block("\n".join(logged))]
-        if trial.stall:
+        if trial.stall and not answer.stuck:
             awaited, meaning = AWAITED[trial.stall.phase]
             parts.append(f"The line that never comes is {code(awaited)}, which would mean that {meaning}.")
     full = [str(t.number) for t in record.trials if t.plan.full_log]
@@ -50,6 +53,17 @@ def post(record: Record, answer: Answer, shortened: Sequence[str] = ()) -> str:
     closing += " Variable values and the names of host and user are masked."
     closing += f" Shortened to fit: {listed(map(code, shortened), 5)}." if shortened else ""
     return "\n\n".join(filter(None, (*parts, closing))) + "\n"
+
+
+def _stuck(answer: Answer) -> list[str]:
+    if not answer.stuck:
+        return []
+    context = (f"{label}: {prose(text)}" for label, text in answer.stuck_context.items())
+    return [
+        f"## Where it has stood for {answer.stuck[0].seconds:.0f} s",
+        block(stacks.grouped(answer.stuck)),
+        _bullets(context),
+    ]
 
 
 def prose(text: str) -> str:

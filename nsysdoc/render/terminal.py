@@ -9,11 +9,12 @@ from rich.text import Text
 from nsysdoc.model.answer import Answer, Row
 from nsysdoc.model.terms import Finding, Verdict
 from nsysdoc.model.trial import Purpose
+from nsysdoc.render.stacks import stuck_row
 from nsysdoc.render.text import plain
 
 LABEL = 19
 MAX_WIDTH = 120
-MAX_FINDINGS = 3
+MAX_FINDINGS, MAX_PLACES = 3, 6
 
 
 class Screen:
@@ -50,8 +51,9 @@ class Screen:
     def answer(self, answer: Answer) -> None:
         healthy = answer.verdict is Verdict.HEALTHY
         self.headline(answer.summary, good=None if answer.verdict is Verdict.INCONCLUSIVE else healthy)
+        self._stuck(answer)
         for index, finding in enumerate(answer.findings[:MAX_FINDINGS]):
-            no_cause = answer.verdict is Verdict.INCONCLUSIVE or finding.id == "unexplained"
+            no_cause = answer.verdict is Verdict.INCONCLUSIVE or finding.id in ("unexplained", "stuck-app")
             kind = "Also" if index else "Seen" if no_cause else "Cause"
             self.finding(finding, "Note" if healthy or not finding.advice else f"{kind} ({finding.confidence})")
         self.field("Also", (finding.title for finding in answer.findings[MAX_FINDINGS:]))
@@ -70,6 +72,24 @@ class Screen:
             self.table(
                 ("nsys profile ...", "result", "time"), [(r.what, r.result, f"{r.seconds:.1f} s") for r in ladder]
             )
+
+    def _stuck(self, answer: Answer) -> None:
+        if not answer.stuck:
+            return
+        rows = [stuck_row(group) for group in answer.stuck[:MAX_PLACES]]
+        first, second = (max(len(plain(row[column])) for row in rows) + 2 for column in (0, 1))
+        first = max(first, LABEL)
+        self.line()
+        for index, (who, where, what) in enumerate(rows):
+            lasted = f"  for {answer.stuck[0].seconds:.0f} s" * (not index)
+            self.line(f"{plain(who):{first}}{plain(where):{second * (second > 2)}}{what}{lasted}", "bold" * (not index))
+        self.field(
+            "",
+            [f"and {len(answer.stuck) - MAX_PLACES} more in the bundle"] * (len(answer.stuck) > MAX_PLACES),
+            width=first,
+        )
+        for label, text in answer.stuck_context.items():
+            self.field(label, [text] * (label != "Versions"), "", width=first)
 
     def table(self, head: Sequence[str], rows: Sequence[Sequence[str]]) -> None:
         widths = [max(len(plain(row[column])) for row in (head, *rows)) for column in range(len(head))]

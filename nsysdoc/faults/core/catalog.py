@@ -45,7 +45,9 @@ def matches(evidence: Evidence) -> list[Match]:
     """The most telling first."""
     verdict, phase = evidence.outcome
     found = []
-    for rule in rules():
+    for rule in (
+        rule for family in families() if evidence.command.nsys or not family.needs_nsys for rule in family.rules
+    ):
         if verdict in rule.verdicts and (not rule.phases or phase in rule.phases) and (sign := rule.sign(evidence)):
             remedies = [*sign.remedies, *(_applicable(remedy, evidence) for remedy in rule.remedies)]
             found.append(Match(rule, sign, [remedy for remedy in remedies if remedy]))

@@ -9,12 +9,12 @@ from nsysdoc.config import default_settings
 from nsysdoc.faults.core.catalog import families
 from nsysdoc.faults.core.family import Condition, Conditions
 from nsysdoc.faults.core.moment import Moment, runnable
-from nsysdoc.faults.core.progress import Progress, ProgressTracker
 from nsysdoc.model.job import NO_SESSION, Job
 from nsysdoc.model.process import NSYS_ROLES, Process, Role, Sample
 from nsysdoc.model.recording import Criteria
 from nsysdoc.model.terms import Phase
 from nsysdoc.model.trial import Stall, StopReason
+from nsysdoc.stacks.progress import Progress, ProgressTracker
 
 IDLE_SHARE = 0.08  # of one core
 IDLE_SLACK = 0.035  # CPU time comes in ticks of 10 ms

@@ -36,6 +36,7 @@ class Retry(NamedTuple):
     stall: Stall
     usual: float  # the longest that such a phase took in a trial that worked
     limits: Limits
+    alone: float | None  # how long the program took to end or be ready without nsys, if it did
 
 
 @dataclass(frozen=True)
@@ -56,6 +57,7 @@ class Rule:
     phases: Sequence[Phase] = ()  # any, if there are none
     remedies: Sequence[Changes] = ()  # tried after those that the sign adds
     explains: bool = True  # False: a symptom or a note, not a cause
+    stands_alone: bool = False  # a symptom that shows the fault, even if no cause is found
     reported: bool = False  # known only from public reports, and never reproduced
     stated: bool = False  # nsys itself names it, so remedies that fail do not refute it
     hearsay: bool = False  # seen in output that may be the program's own
@@ -86,6 +88,7 @@ class Family:
 
     order: int
     words: list[str] = field(default_factory=list)
+    needs_nsys: bool = True  # its rules do not apply to a job that runs without
     stall_kinds: list[StallKind] = field(default_factory=list)
     session_conditions: list[Conditions] = field(default_factory=list)
     program_conditions: list[Conditions] = field(default_factory=list)

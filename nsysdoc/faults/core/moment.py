@@ -3,10 +3,11 @@
 from dataclasses import dataclass
 
 from nsysdoc.config import Limits
-from nsysdoc.faults.core.progress import Progress
-from nsysdoc.model.process import Process, Role, Sample, Thread, Wait
+from nsysdoc.model.process import Process, Role, Sample, Thread
 from nsysdoc.model.recording import Criteria
+from nsysdoc.model.terms import Wait
 from nsysdoc.nsys.layout import is_injected
+from nsysdoc.stacks.progress import Progress
 
 CLOSED_WAITS = (Wait.LOCK, Wait.CHILD, Wait.PIPE, Wait.GONE)  # only the job itself can end these
 _LOG_RATE = 32768  # bytes a second: the agent's own log counts as I/O

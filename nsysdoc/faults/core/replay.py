@@ -8,10 +8,12 @@ from nsysdoc.faults.core.detector import StallDetector, Status
 from nsysdoc.faults.standstill import IDLE, TIMEOUT
 from nsysdoc.model.process import Sample
 from nsysdoc.model.recording import Action, Event
+from nsysdoc.model.terms import Phase
 from nsysdoc.model.trial import Mark, Span, Stall, StopReason, Trial
 
 MAX_SPANS = 300
 MAX_MARKS = 200
+_RECENT = 2.0
 
 
 def replayed(trial: Trial) -> Trial:
@@ -25,11 +27,15 @@ def replayed(trial: Trial) -> Trial:
         marks=_marks(recording.samples, trial.log.marks),
         spans=_spans(recording.samples),
         stall=None,
+        standstill=None,
         stop_reason=None,
         cut_short=False,
     )
     for event in recording.events:
-        trial = replace(_after(trial, event, statuses[event.sample]), snapshot=statuses[event.snapshot].sample)
+        then, last = statuses[event.sample], statuses[event.snapshot]
+        trial = replace(_after(trial, event, then), snapshot=last.sample)
+        if last.sample.phase is Phase.APP_RUN and (still := last.progress.still or then.progress.still):
+            trial = replace(trial, standstill=still.described(trial.stall.held if trial.stall else 0.0))
     return trial
 
 
@@ -52,8 +58,7 @@ def _why_stopped(event: Event, status: Status) -> tuple[StopReason, float]:
     if status.stop and (event.action is Action.STOPPED or status.stop.reason is StopReason.SERVING):
         return status.stop
     # What it did only as it started says nothing of how it fares now.
-    recently = status.seconds_in_app / 2 if event.action is Action.TIME_UP else status.sample.at
-    working = status.progress.within(recently, status.sample.at)
+    working = status.progress.within(max(status.seconds_in_app / 2, _RECENT), status.sample.at)
     return StopReason.WORKING if working else StopReason.OBSERVED, status.seconds_in_app
 
 

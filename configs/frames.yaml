@@ -1,0 +1,42 @@
+# What a thread waits in, by the names in its stack. A name matches a function, or a call on the innermost source line.
+# A `*` at the end of a name stands for anything, and case is ignored.
+
+# It waits for other ranks, however hot it spins.
+collectives: [all_reduce*, allreduce*, all_gather*, allgather*, reduce_scatter*, all_to_all*, alltoall*, barrier,
+              monitored_barrier, bcast, broadcast_object*, gather_object, scatter_object*, init_process_group, new_group,
+              rendezvous, sync_global_devices, wait_for_everyone]
+# The same, but only in a file whose path has one of the words below, or when called on such an object.
+collectives_by_context: [broadcast, gather, scatter, reduce, send, recv, wait]
+collective_contexts: [distributed, dist, comm, comm_world, nccl, mpi, hvd, horovod]
+native_collectives: [c10d::*, gloo::*, MPI_*, PMPI_*, nccl*, bootstrap*, nvshmem*]
+
+# It waits for the GPU. A launch waits too, once the queue is full or a kernel before it never ends.
+gpu: [synchronize, block_until_ready]
+native_gpu: [cuCtxSynchronize*, cuStreamSynchronize*, cuEventSynchronize*, cudaDeviceSynchronize*, cudaStreamSynchronize*,
+             cudaEventSynchronize*, cuMemcpy*, cudaMemcpy*, cuLaunchKernel*, cudaLaunchKernel*, cuGraphLaunch*, cuMemFree*]
+
+locks: [acquire, __enter__]
+native_locks: [pthread_mutex_lock, pthread_rwlock_*, pthread_spin_lock, lock_PyThread_acquire_lock, rlock_acquire]
+# A thread that is hot inside a function with one of these words in its name spins while it waits.
+native_spins: [wait, spin, barrier, synchronize]
+# Not so in these: the threads of a parallel loop wait for each other all the time.
+native_workers: [gomp, kmp, tbb, blas, mkl]
+
+# It waits for another thread or process of the job. The key is how that is shown.
+inner_waits:
+  queue: [get, put, _worker, _recv_bytes]
+  join: [join, _wait_for_tstate_lock, result, as_completed, communicate, _try_wait]
+  event: [wait, wait_for]
+
+# It spins while it waits for work, as the workers of vLLM do.
+idle_spins: [acquire_read, dequeue]
+
+sockets: [recv*, readinto, readline, read, send*, connect*, create_connection, getaddrinfo, do_handshake, select]
+servers: [serve_forever, accept, wait_for_termination, run_forever, run_until_complete, asyncio_run]
+
+# Threads that libraries start for their own chores. They wake all the time, and that means nothing.
+background_threads: [cuda*, pt_*, gloo*, NCCL*, jemalloc*, ZMQbg*, grpc*]
+# Programs that run beside a job and never hold it up, by a part of their command line.
+background_programs: [multiprocessing.resource_tracker, ray/dashboard, ray/_private/log_monitor, ray/autoscaler,
+                      ray/_private/runtime_env, raylet/raylet, gcs_server, ray-dashboard, wandb-core, wandb-service,
+                      tensorboard, nvidia-smi]

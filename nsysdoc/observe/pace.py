@@ -1,0 +1,32 @@
+"""When the next look at a job's stacks is due. A look starts a py-spy for each process, so it is dear."""
+
+from nsysdoc.stacks.progress import MIN_LOOKS, Progress
+
+_CREDIT = 2.0  # CPU seconds that may be spent beyond the share, to get to the bottom of a standstill
+
+
+class Pace:
+    def __init__(self, *, first: float, interval: float, share: float, native_after: float) -> None:
+        """Seconds before the first look, at least between two, and of standstill before a pause for native frames.
+
+        In the long run, looks take at most `share` of one core.
+        """
+        self.native_after = native_after
+        self.over = False  # no more looks are wanted
+        self._first, self._interval, self._share = first, interval, share
+        self._looked_at: float | None = None
+        self._cost, self._credit = 0.0, _CREDIT
+
+    def is_due(self, now: float, seconds_in_app: float, progress: Progress) -> bool:
+        if self._looked_at is None:
+            return seconds_in_app >= self._first
+        wait = max(self._interval, self._cost / self._share)
+        if self._credit > 0 and not progress.moving:
+            still = progress.still
+            backed_off = still.seconds / 3 if still and still.looks > MIN_LOOKS else 0.0
+            wait = min(wait, max(self._interval, backed_off)) if still else 0.0
+        return now - self._looked_at >= wait
+
+    def note(self, at: float, cost: float) -> None:
+        earned = 0.0 if self._looked_at is None else self._share * (at - self._looked_at)
+        self._looked_at, self._cost, self._credit = at, cost, min(self._credit + earned - cost, _CREDIT)

@@ -1,0 +1,135 @@
+"""Hangs and healthy work on one real GPU: gpu.py NAME. Every hang ends by itself, so that no kernel spins for ever."""
+
+import os
+import queue
+import sys
+import threading
+import time
+from pathlib import Path
+
+import torch
+import torch.distributed as dist
+
+BOUND = 45  # seconds
+rank = int(os.environ.get("RANK", 0))
+os.environ.update(NCCL_HOSTID=f"host{rank}", NCCL_SOCKET_IFNAME="lo", GLOO_SOCKET_IFNAME="lo")  # two ranks, one GPU
+
+
+def begun():
+    Path("../started").touch()
+
+
+def next_batch():
+    batches = queue.Queue()
+    threading.Timer(BOUND, batches.put, [None]).start()
+    begun()
+    return batches.get()
+
+
+def deadlock():
+    weights, cache = threading.Lock(), threading.Lock()
+
+    def refresh():
+        with cache:
+            time.sleep(0.5)
+            with weights:
+                pass
+
+    torch.ones(8, device="cuda").sum().item()
+    with weights:
+        threading.Thread(target=refresh).start()
+        time.sleep(0.2)
+        begun()
+        with cache:
+            pass
+
+
+def spinning_kernel():
+    torch.ones(8, device="cuda").sum().item()
+    torch.cuda._sleep(BOUND * 1_500_000_000)
+    begun()
+    torch.cuda.synchronize()
+
+
+def save_checkpoint():
+    begun()
+    dist.barrier()
+
+
+def gloo_skips():
+    dist.init_process_group("gloo")
+    x = torch.ones(8, device="cuda")
+    for step in range(5):
+        if rank == 1 and step == 3:
+            save_checkpoint()
+        dist.all_reduce(x)
+
+
+def nccl_skips(late_at=3):
+    dist.init_process_group("nccl")
+    x = torch.ones(8, device="cuda")
+    for step in range(5):
+        if rank == 1 and step == late_at:
+            next_batch()
+        dist.all_reduce(x)
+        x.sum().item()
+
+
+def nccl_start():
+    nccl_skips(late_at=0)
+
+
+def work(step):
+    step()
+    begun()
+    end = time.time() + 20
+    while time.time() < end:
+        for _ in range(300):
+            step()
+        torch.cuda.synchronize()
+
+
+def products():
+    x = torch.randn(8192, 8192, device="cuda", dtype=torch.bfloat16)
+    torch.mm(x, x)
+    begun()
+    for _ in range(2):
+        for _ in range(900):  # all fit into the launch queue, so nearly all the time goes to one line
+            torch.mm(x, x)
+        torch.cuda.synchronize()
+    y = x.float()
+    for _ in range(700):
+        torch.mm(y, y)
+    torch.cuda.synchronize()
+
+
+def compiled():
+    begun()
+    x = torch.randn(2048, 2048, device="cuda")
+    step = torch.compile(lambda: torch.relu(x @ x).softmax(-1).sum())
+    work(step)
+
+
+def graphs():
+    x = torch.randn(4096, 4096, device="cuda", dtype=torch.bfloat16)
+    torch.mm(x, x)
+    graph = torch.cuda.CUDAGraph()
+    with torch.cuda.graph(graph):
+        for _ in range(50):
+            torch.mm(x, x)
+    work(graph.replay)
+
+
+def steps():
+    """It says how many kernels it has launched."""
+    x = torch.ones(8, device="cuda")
+    for count in range(1, 10**6):
+        x.add_(1)
+        if count % 100 == 0:
+            torch.cuda.synchronize()
+            Path("../count").write_text(str(count))
+            begun()
+            time.sleep(0.02)
+
+
+globals()[sys.argv[1]]()

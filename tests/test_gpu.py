@@ -1,0 +1,68 @@
+"""Real hangs and real work on a GPU, with PyTorch. Without one, their recordings are replayed in test_replay.py."""
+
+import importlib.util
+import os
+import shutil
+import sys
+import time
+
+import pytest
+from lab import JOBS, PROFILE, torchrun
+
+pytestmark = [
+    pytest.mark.recorded,
+    pytest.mark.skipif(not (shutil.which("nvidia-smi") and importlib.util.find_spec("torch")), reason="needs a GPU"),
+]
+NSYS = ["nsys", *PROFILE, "-t", "cuda,nvtx"]
+# The ranks and function of the first group, and what the GPU is doing.
+HANGS = {
+    "deadlock": ([], "deadlock", "idle"),
+    "spinning_kernel": ([], "spinning_kernel", "spinning"),
+    "gloo_skips": ([1], "save_checkpoint", "idle"),
+    "nccl_skips": ([1], "next_batch", "spinning"),
+    "nccl_start": ([1], "next_batch", "idle"),
+}
+
+
+def job(lab, name):
+    lab.env |= {
+        variable: os.environ[variable] for variable in ("LD_LIBRARY_PATH", "PYTHONPATH") if variable in os.environ
+    }
+    lab.env["PATH"] += f":{os.environ['PATH']}"
+    shutil.copy(JOBS / "gpu.py", lab.cwd / "train.py")
+    return [*(torchrun(2) if name.startswith(("gloo", "nccl")) else [sys.executable]), "train.py", name]
+
+
+def assert_named(answer, name):
+    ranks, function, gpu = HANGS[name]
+    assert (answer["stuck"][0]["ranks"], answer["stuck"][0]["function"]) == (ranks, function)
+    assert gpu in answer["stuck_context"]["GPU"]
+    if name == "nccl_skips":
+        assert answer["stuck_context"]["NCCL"] == "rank 1 has launched 3 of AllReduce, the others 4"
+
+
+@pytest.mark.parametrize("name", HANGS)
+def test_gpu_attach_names_the_hang(lab, name):
+    running = lab.start_until([*NSYS, *job(lab, name)], lab.has_started)
+    time.sleep(1)
+    answer = lab.attach(running.pid)
+    assert answer["verdict"] == "hang"
+    assert_named(answer, name)
+
+
+@pytest.mark.parametrize("name", HANGS)
+def test_gpu_diagnose_blames_the_job(lab, name):
+    answer = lab.diagnose(*NSYS, *job(lab, name), options=["--max-runs", "2"])
+    assert answer["verdict"] == "app-problem"
+    assert_named(answer, name)
+
+
+@pytest.mark.parametrize("name", ["products", "compiled", "graphs"])
+def test_gpu_work_is_no_hang(lab, name):
+    running = lab.start_until(job(lab, name), lab.has_started)
+    time.sleep(4)
+    assert lab.attach(running.pid)["verdict"] == "healthy"
+    for stray in lab.strays():
+        stray.kill()
+    answer = lab.diagnose(*NSYS, *job(lab, name), options=["--max-runs", "1"])
+    assert (answer["verdict"], answer["trials"][0]["exit_code"]) == ("healthy", 0)
