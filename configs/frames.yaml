@@ -8,7 +8,7 @@ collectives: [all_reduce*, allreduce*, all_gather*, allgather*, reduce_scatter*,
 # The same, but only in a file whose path has one of the words below, or when called on such an object.
 collectives_by_context: [broadcast, gather, scatter, reduce, send, recv, wait]
 collective_contexts: [distributed, dist, comm, comm_world, nccl, mpi, hvd, horovod]
-native_collectives: [c10d::*, gloo::*, MPI_*, PMPI_*, nccl*, bootstrap*, nvshmem*]
+native_collectives: [c10d::*, gloo::*, MPI_*, PMPI_*, ompi_*, MPIR_*, nccl*, bootstrap*, nvshmem*]
 
 # It waits for the GPU. A launch waits too, once the queue is full or a kernel before it never ends.
 gpu: [synchronize, block_until_ready]
@@ -32,7 +32,9 @@ inner_waits:
 idle_spins: [acquire_read, dequeue]
 
 sockets: [recv*, readinto, readline, read, send*, connect*, create_connection, getaddrinfo, do_handshake, select]
-servers: [serve_forever, accept, wait_for_termination, run_forever, run_until_complete, asyncio_run]
+servers: [serve_forever, accept, wait_for_termination, run_forever, run_until_complete]
+# A process with such a thread listens for the other ranks, which does not make it a server.
+peer_threads: [pt_gloo*, pt_nccl*, gloo*, NCCL*]
 
 # Threads that libraries start for their own chores. They wake all the time, and that means nothing.
 background_threads: [cuda*, pt_*, gloo*, NCCL*, jemalloc*, ZMQbg*, grpc*]

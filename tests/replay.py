@@ -52,7 +52,7 @@ def keep(bundle, name, nsys):
     places[FOLDER.parents[1]] = "/opt/nsysdoc"
     with gzip.GzipFile(FOLDER / f"{name}.tar.gz", "wb", mtime=0) as packed, tarfile.open(None, "w", packed) as archive:
         for member, data in files.items():
-            for path, plain in places.items():
+            for path, plain in (place for place in places.items() if place[0] != "/usr"):
                 data = data.replace(str(path).replace(home, "<home>").encode(), plain.encode())
             if KEPT.fullmatch(member):
                 entry = tarfile.TarInfo(f"recording/{member}")

@@ -1,6 +1,5 @@
 """Real nsys, from the start of the app to the report."""
 
-import os
 import socket
 import subprocess
 from pathlib import Path
@@ -120,8 +119,8 @@ def test_an_app_that_deadlocks_by_itself_has_its_stack_recorded(lab):
     lab.app("import threading\ndef wait_for_nobody():\n    threading.Event().wait()\nwait_for_nobody()")
     answer = lab.diagnose()
     assert (answer["verdict"], answer["phase"]) == ("app-problem", "app-run")
-    stacks = members(lab.cwd / answer["bundle"])["trials/01/stacks.txt"]
-    assert b"wait_for_nobody" in stacks if os.getuid() == 0 else b"py-spy on python" in stacks
+    assert answer["stuck"][0]["function"] == "wait_for_nobody"
+    assert b"wait_for_nobody" in members(lab.cwd / answer["bundle"])["trials/02/stacks.txt"]
 
 
 def test_piped_input_reaches_every_trial(lab):

@@ -41,6 +41,9 @@ def test_the_single_file_with_a_bare_python_and_no_home(lab):
     assert seen[1].keys() - seen[0].keys() == {"NVLOG_CONFIG_FILE"}
     assert {name: seen[1][name] for name in lab.env} == {name: seen[0][name] for name in lab.env}
     assert lab.run([*nsysdoc, "check"]).code == 0
+    lab.app("import threading\ndef wait(): threading.Event().wait()\nwait()")
+    stuck = json.loads(lab.run([*nsysdoc, "diagnose", "--json", "--", "python", "main.py"]).out)["stuck"]
+    assert stuck[0]["function"] == "wait"  # py-spy is inside
     lab.nvml("BLOCK")
     answer = json.loads(lab.run([*nsysdoc, "diagnose", "--json", "--", "true"]).out)
     assert answer["fix"]["verified"]

@@ -34,7 +34,15 @@ def answer_to(record):
 @pytest.mark.parametrize("name", replay.names())
 def test_the_answer_follows_from_the_recording_alone(name):
     record = replay.record_of(name)
-    forgotten = {"stall": None, "stop_reason": None, "snapshot": None, "marks": (), "spans": (), "cut_short": False}
+    forgotten = {
+        "stall": None,
+        "stop_reason": None,
+        "snapshot": None,
+        "marks": (),
+        "spans": (),
+        "standstill": None,
+        "cut_short": False,
+    }
     record = replace(record, trials=tuple(replayed(replace(trial, **forgotten)) for trial in record.trials))
     assert replay.gist(answer_to(record)) == replay.expected(name)
     assert markdown.post(record, diagnose(record, default_settings())).startswith("# ")
@@ -49,7 +57,6 @@ def test_every_rule_that_can_be_staged_has_a_recording():
     seen = {finding.split()[0] for name in replay.names() for finding in replay.expected(name)["findings"]}
     # Symptoms are folded into their fault's evidence. The others take minutes, an old nsys or a chance of nsys's own.
     unrecorded = {
-        "stuck-app",
         "data-missing",
         "fork-tracing-slow",
         "report-spins",

@@ -20,7 +20,7 @@ AT_ONCE = 16
 _SECONDS, _NATIVE_SECONDS = 8.0, 5.0
 # Arguments and locals could hold secrets, and symbol servers could hang.
 _GDB = (
-    *("-nx", "-batch", "--readnever", "-iex", "set debuginfod enabled off", "-iex", "set auto-load off"),
+    *("-nx", "-batch", "-iex", "set debuginfod enabled off", "-iex", "set auto-load off"),
     *("-ex", "set print frame-arguments none", "-ex", "thread apply all -ascending bt 24", "-p"),
 )
 _REFUSED = re.compile("(?i)permission denied|not permitted")

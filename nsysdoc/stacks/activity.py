@@ -12,6 +12,7 @@ from nsysdoc.stacks.names import first_of, known
 HOT_SHARE = 0.1  # of one core
 _CALL = re.compile(r"(?:(\w+)\.)?(\w+)\(")
 _ON_A_FUTEX = (Wait.LOCK, Wait.SHARED_LOCK)
+_MAY_POLL = (Wait.POLL, Wait.EVENT, Wait.RUNNING, Wait.UNKNOWN)
 _TIMED = (Wait.TIMER, Wait.POLL)
 
 
@@ -101,16 +102,21 @@ class SeenThread:
         return self._timed(inner)
 
     def _serves(self) -> bool:
-        if not self.process.listens or self.now.wait is Wait.TIMER:
+        """Ranks listen for each other, and multiprocessing listens for its workers. Neither makes a server."""
+        process, thread = self.process, self.now
+        if not process.listens or _in_module(thread, "multiprocessing", "subprocess"):
             return False
-        if not self.now.frames:
-            return self.is_main and self.now.wait in (Wait.POLL, Wait.EVENT)
-        polls = self.now.wait in (Wait.POLL, Wait.EVENT, Wait.RUNNING, Wait.UNKNOWN)
-        inside = [frame.function for frame in _inside(self.now)] + _called(self.now)
-        named = first_of(known().servers, inside)
-        return (
-            polls and bool(named or first_of(("select", "poll", "run"), inside[:1] + _called(self.now)))
-        ) or named == "wait_for_termination"
+        has_peers = process.rank is not None or first_of(known().peer_threads, (one.name for one in process.threads))
+        if not thread.frames:
+            return self.is_main and thread.wait in (Wait.POLL, Wait.EVENT) and not has_peers
+        if has_peers and not (self.is_main or self.runs_own_code):
+            return False
+        named = first_of(known().servers, [*(frame.function for frame in _inside(thread)), *_called(thread)])
+        if named == "wait_for_termination" or (named and thread.wait in _MAY_POLL):
+            return True
+        # A loop of the user's own, or an event loop in native code, shows only as the call that runs it.
+        innermost = [*(frame.function for frame in _inside(thread)[:1]), *_called(thread)]
+        return thread.wait in _MAY_POLL and not has_peers and bool(first_of(("select", "poll", "run"), innermost))
 
     def _waits_for_the_gil(self) -> bool:
         holders = (thread for thread in self.process.threads if thread.holds_gil and thread.tid != self.now.tid)

@@ -24,6 +24,7 @@ class KnownNames(Strict, frozen=True):
     idle_spins: Names
     sockets: Names
     servers: Names
+    peer_threads: Names
     background_threads: Names
     background_programs: Names
 

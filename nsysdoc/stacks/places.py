@@ -60,7 +60,7 @@ def _tells(thread: SeenThread, parents: dict[int, int], blocked: bool) -> bool:
     activity = thread.doing.activity
     if activity not in (Activity.WAITING, Activity.OUTSIDE):
         return activity not in _OF_NO_INTEREST
-    if thread.is_main and thread.process.ppid not in parents:
+    if thread.is_main and thread.process.ppid not in parents:  # of the job, or of a rank
         return True
     idle = thread.doing.waits_in == "queue" or not thread.is_main
     return (thread.runs_own_code or not thread.now.frames) and not (blocked and idle)
