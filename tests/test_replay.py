@@ -82,6 +82,8 @@ def test_ordinary_values_of_variables_change_no_answer(name):
     )
     masked = Redactor.for_record(replace(record, host=loaded), {}).record(record)
     after = answer_to(masked)
+    for group in (*after["stuck"], *before["stuck"]):
+        group["function"] = ""  # that is the user's text
     assert replay.gist(after) == replay.gist(before)
     assert own_flags(after) == own_flags(before)
 
