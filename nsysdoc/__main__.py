@@ -10,7 +10,7 @@ def _run(arguments: list[str]) -> int:
     if arguments[:1] == ["profile"] and arguments[1:2] not in ([], ["-h"], ["--help"]):
         from nsysdoc.cli import profile
 
-        return profile.main(arguments[1:])
+        profile.main(arguments[1:])
     from nsysdoc.cli.app import app
 
     app(arguments, prog_name="nsysdoc")

@@ -9,6 +9,7 @@ import yaml
 
 from nsysdoc.errors import ConfigError
 from nsysdoc.model.recording import Criteria
+from nsysdoc.shipped import shipped
 
 T = TypeVar("T")
 Seconds = Annotated[float, msgspec.Meta(gt=0, le=1e9)]
@@ -71,12 +72,6 @@ class Settings(Strict, frozen=True):
     optional_libraries: dict[str, Price]
     essential_variables: tuple[str, ...]
     ladder: tuple[Rung, ...]
-
-
-def shipped(name: str) -> Path:
-    """A wheel holds configs/ inside the package; a checkout holds it beside it."""
-    package = Path(__file__).parent
-    return (package if (package / "configs").is_dir() else package.parent) / "configs" / name
 
 
 def load(name: str, shape: type[T]) -> T:

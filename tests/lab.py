@@ -6,6 +6,7 @@ import os
 import re
 import shutil
 import socket
+import sqlite3
 import subprocess
 import sys
 import tarfile
@@ -15,6 +16,9 @@ from pathlib import Path
 
 import psutil
 import pytest
+
+from nsysdoc.host.installs import importer_of
+from nsysdoc.host.reports import inspect
 
 FAULTS = Path(__file__).parent / "faults"
 JOBS = Path(__file__).parent / "jobs"
@@ -103,7 +107,7 @@ class Lab:
         self.env = {"PATH": f"{self.bin}:/usr/bin:/bin", "HOME": str(root), "TMPDIR": str(self.tmp), "HF_TOKEN": TOKEN}
         self.prefix = []
         self.bystanders = []
-        self.lost_agent = False
+        self.lost_agent = self.may_fail = False
         self.app("print('APP_RAN')")
 
     def app(self, source):
@@ -130,6 +134,40 @@ class Lab:
             pytest.skip("mount namespaces are not allowed here")
         self.prefix = [*own, "sh", "-c", " && ".join((*commands, 'cd "$PWD"', 'exec "$@"')), "-"]
 
+    def nvtx(self):
+        """Lets programs `import nvtx`, for `with nvtx.range(NAME)` and `nvtx.cuda_thread()`."""
+        self.build("nvtx.c", "site-packages/libnvtx.so", f"-I{Path(self.nsys).parent}/nvtx/include")
+        shutil.copy(JOBS / "nvtx.py", self.root / "site-packages")
+        self.env["PYTHONPATH"] = str(self.root / "site-packages")
+
+    def ranges(self, report):
+        """The names of a report's NVTX ranges, in order."""
+        database = self.root / "ranges.sqlite"
+        self.run([self.nsys, "export", "-t", "sqlite", "-f", "true", "-o", database, report])
+        name = "coalesce(text, (select value from StringIds where id = textId))"
+        with contextlib.closing(sqlite3.connect(database)) as rows:
+            return [row[0] for row in rows.execute(f"select {name} from NVTX_EVENTS where end order by start")]
+
+    def with_importer(self, script):
+        """Makes `nsys` a copy whose importer is this shell script, or missing. $REAL is the real importer."""
+        target, real = Path(self.nsys).parent, Path(importer_of(self.nsys))
+        copy = self.root / "host" / target.name
+        copy.mkdir(parents=True)
+        for entry in target.iterdir():
+            shutil.copy(entry, copy) if entry.name == "nsys" else os.symlink(entry, copy / entry.name)
+        if script:
+            (importer := copy.parent / real.parent.name / real.name).parent.mkdir()
+            importer.write_text(f"#!/bin/sh\nREAL={real}\n{script}\n")
+            importer.chmod(0o755)
+        (self.bin / "nsys").unlink()
+        (self.bin / "nsys").symlink_to(copy / "nsys")
+
+    def reports(self):
+        return sorted(path.name for path in self.cwd.glob("*.nsys-rep") if inspect(str(path)).state == "good")
+
+    def bundles(self):
+        return sorted(self.cwd.glob("nsysdoc-*.tar.gz"))
+
     def lock_file(self):
         self.run(["nsys", *PROFILE, "-t", "none", "-o", self.root / "warm", "true"])
         return next(self.tmp.glob("nvidia/nsight_systems/NSys-SessionManager.lock*"))
@@ -151,15 +189,16 @@ class Lab:
         return subprocess.Popen(argv, cwd=self.cwd, env=self.env, text=True, errors="replace", **options)
 
     def finish(self, process, stdin=None):
-        out, err = process.communicate(stdin, timeout=300)
+        out, err = process.communicate(stdin, timeout=240)
         assert "Traceback (most" not in (err or "") or "nsysdoc/" not in err, err
+        assert self.may_fail or "watching has failed" not in (err or ""), err
         self.lost_agent |= bool(LOST_AGENT.search(f"{out}\n{err}"))
         return Ran(process.returncode, out, err)
 
-    def start_until(self, argv, condition):
+    def start_until(self, argv, condition, **options):
         """A run that is to go on, once it has come as far as `condition(process)` says."""
         with (self.root / "printed").open("w") as printed:
-            process = self.start(argv, stdout=printed, stderr=printed)
+            process = self.start(argv, stdout=printed, stderr=printed, **options)
         wait_until(lambda: process.poll() is not None or condition(process))
         text = (self.root / "printed").read_text(errors="replace")
         self.lost_agent |= bool(LOST_AGENT.search(text))

@@ -18,7 +18,7 @@ from nsysdoc.commands.analyze import load
 from nsysdoc.errors import TraceError
 from nsysdoc.trace import read_torch
 from nsysdoc.trace.analysis import analyse
-from nsysdoc.trace.completeness import Census, is_complete, missing_data
+from nsysdoc.trace.completeness import Census, Watched, is_complete, missing_data
 from nsysdoc.trace.export import opened
 from nsysdoc.trace.intervals import Union
 from nsysdoc.trace.timeline import STALL
@@ -209,10 +209,10 @@ def test_launches_without_kernels(tmp_path, message, finding):
 def test_a_watched_run_knows_whether_cuda_was_used(tmp_path):
     with opened(unpacked("worker-forked", tmp_path), "trace") as export:
         census = export.census()
-    assert list(missing_data(census, cuda_users=[])) == []
-    assert [finding.id for finding in missing_data(census, cuda_users=[1100])] == ["forked-worker"]
+    assert list(missing_data(census, Watched())) == []
+    assert [finding.id for finding in missing_data(census, Watched([1100]))] == ["forked-worker"]
     stopped = Census(messages=[(1, "Number of incomplete CUPTI events dropped: 1.")], kernels={1: 5}, launches={1: 6})
-    assert is_complete(list(missing_data(stopped, [1], stopped=True)))
+    assert is_complete(list(missing_data(stopped, Watched([1], stopped=True))))
 
 
 @pytest.mark.parametrize("name", ["torch-queue-full", "queue-steady"])

@@ -15,7 +15,7 @@ from lab import DATA, NSYSDOC, PROFILE, Ran, members, wait_until
 from nsysdoc.bundle import archives
 from nsysdoc.commands.explain import explain_all
 from nsysdoc.errors import BundleError
-from nsysdoc.nsys.log import config_text
+from nsysdoc.nsys.log_config import config_text
 from nsysdoc.render import markdown
 
 SAMPLE = DATA / "bundle-format-1.tar.gz"

@@ -1,13 +1,16 @@
 """Real hangs and real work on a GPU, with PyTorch. Without one, their recordings are replayed in test_replay.py."""
 
+import contextlib
 import importlib.util
 import os
 import shutil
+import signal
+import sqlite3
 import sys
 import time
 
 import pytest
-from lab import JOBS, PROFILE, torchrun
+from lab import JOBS, NSYSDOC, PROFILE, torchrun, wait_until
 
 pytestmark = [
     pytest.mark.recorded,
@@ -66,3 +69,33 @@ def test_gpu_work_is_no_hang(lab, name):
         stray.kill()
     answer = lab.diagnose(*NSYS, *job(lab, name), options=["--max-runs", "1"])
     assert (answer["verdict"], answer["trials"][0]["exit_code"]) == ("healthy", 0)
+
+
+def kernels(lab, report):
+    lab.run(["nsys", "export", "-t", "sqlite", "-f", "true", "-o", "../counted.sqlite", report])
+    with contextlib.closing(sqlite3.connect(lab.root / "counted.sqlite")) as database:
+        return database.execute("select count(*) from CUPTI_ACTIVITY_KIND_KERNEL").fetchone()[0]
+
+
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM, signal.SIGKILL], ids=lambda number: number.name)
+def test_gpu_a_signal_keeps_the_kernels(lab, number):
+    running = lab.start_until([*NSYSDOC, *NSYS[1:], "-o", "r", *job(lab, "steps")], lab.has_started)
+    time.sleep(3)
+    launched, sent = int((lab.root / "count").read_text()), time.time()
+    running.send_signal(number)
+    running.wait(60)
+    wait_until(lambda: not lab.strays())
+    print(
+        f"{kernels(lab, 'r.nsys-rep')} of {launched}; it ran on for {(lab.root / 'count').stat().st_mtime - sent:.1f} s"
+    )
+    assert (kernels(lab, "r.nsys-rep") >= launched, lab.reports(), lab.bundles()) == (True, ["r.nsys-rep"], [])
+
+
+@pytest.mark.parametrize(
+    ("method", "ending", "said"),
+    [("spawn", "join", ""), ("spawn", "kill", "ended before its CUDA data"), ("fork", "join", "`spawn`")],
+)
+def test_gpu_profile_says_when_a_workers_kernels_are_missing(lab, method, ending, said):
+    ran = lab.nsysdoc(*NSYS[1:], "-o", "r", *job(lab, "with_worker"), method, ending)
+    print(ran.err)
+    assert (ran.code, said in ran.err, len(lab.bundles())) == (0, True, bool(said))

@@ -11,19 +11,10 @@ import pytest
 from lab import NSYSDOC, PROFILE, members, wait_until
 
 from nsysdoc.host.installs import all_installs, importer_of
-from nsysdoc.host.reports import inspect
 
 pytestmark = pytest.mark.recorded
 
 WAITS = "import pathlib, time; pathlib.Path('../started').touch(); time.sleep(600)"
-
-
-def reports(lab):
-    return [path.name for path in lab.cwd.glob("*.nsys-rep") if inspect(str(path)).state == "good"]
-
-
-def bundles(lab):
-    return sorted(lab.cwd.glob("nsysdoc-*.tar.gz"))
 
 
 def on_terminal(lab, *words):
@@ -49,14 +40,14 @@ def test_all_is_well_so_it_adds_nothing(lab):
 
 def test_nsys_answers_for_its_own_flags(lab):
     ran = lab.nsysdoc(*PROFILE, "--no-such-flag=1", "true")
-    assert (ran.code, bundles(lab)) == (1, [])
+    assert (ran.code, lab.bundles()) == (1, [])
     assert "unrecognised option" in ran.err
     assert "nsysdoc" not in ran.err
 
 
 def test_a_program_that_cannot_be_started_is_for_nsys_to_report(lab):
     ran = lab.nsysdoc(*PROFILE, "./main.py")
-    assert (ran.code, ran.err, bundles(lab)) == (1, "Not executable\n", [])
+    assert (ran.code, ran.err, lab.bundles()) == (1, "Not executable\n", [])
     assert "Leave out `nsys profile`" in lab.nsysdoc(*PROFILE, "nsys", "profile", "true").err
 
 
@@ -70,7 +61,7 @@ def test_what_the_app_leaves_running_lives_on(lab):
 
 def test_collecting_on_after_the_app_is_no_stall(lab):
     assert lab.nsysdoc(*PROFILE, "-x", "false", "-d", "6", "true").code == 0
-    assert reports(lab) == ["report1.nsys-rep"]
+    assert lab.reports() == ["report1.nsys-rep"]
 
 
 def test_a_prompt_and_ctrl_c_on_a_terminal(lab):
@@ -83,7 +74,7 @@ def test_a_prompt_and_ctrl_c_on_a_terminal(lab):
     child.expect("KeyboardInterrupt")
     child.expect(pexpect.EOF)
     assert child.wait() == 130
-    assert (reports(lab), bundles(lab)) == (["report1.nsys-rep"], [])
+    assert (lab.reports(), lab.bundles()) == (["report1.nsys-rep"], [])
 
 
 @pytest.mark.parametrize("presses", [1, 2])
@@ -103,7 +94,7 @@ def test_ctrl_c_while_the_report_is_written(lab, presses):
         agent.resume()
     child.expect(pexpect.EOF)
     assert child.wait() == 130
-    assert len(reports(lab)) == 2 - presses
+    assert len(lab.reports()) == 2 - presses
     wait_until(lambda: not lab.strays())
 
 
@@ -112,7 +103,7 @@ def test_ctrl_c_on_a_program_that_takes_seconds_to_exit(lab, seconds):
     lab.app(f"try:\n    {WAITS}\nexcept KeyboardInterrupt:\n    time.sleep({seconds}); raise SystemExit(1)")
     process = lab.start_until([*NSYSDOC, *PROFILE, "python", "main.py"], lab.has_started)
     process.send_signal(signal.SIGINT)
-    assert (process.wait(120), reports(lab), bundles(lab)) == (1, ["report1.nsys-rep"], [])
+    assert (process.wait(120), lab.reports(), lab.bundles()) == (1, ["report1.nsys-rep"], [])
 
 
 def test_sigterm_saves_the_report_of_an_app_that_ignores_it(lab):
@@ -120,7 +111,7 @@ def test_sigterm_saves_the_report_of_an_app_that_ignores_it(lab):
     process = lab.start([*NSYSDOC, *PROFILE, "python", "main.py"])
     wait_until((lab.root / "started").exists)
     process.terminate()
-    wait_until(lambda: reports(lab))
+    wait_until(lambda: lab.reports())
     assert process.poll() is None
     for stray in lab.strays():
         stray.kill()  # as the scheduler would
@@ -137,15 +128,15 @@ def test_a_scheduler_signals_every_process(lab):
         for victim in lab.strays() if name == "all" else [process]:
             victim.terminate()
         assert lab.finish(process).code == 143
-    assert sorted(reports(lab)) == ["all.nsys-rep", "wrapper.nsys-rep"]
+    assert sorted(lab.reports()) == ["all.nsys-rep", "wrapper.nsys-rep"]
 
 
 def test_a_proven_stall_ends_in_a_saved_report_and_124(lab):
     ran = lab.nsysdoc(*PROFILE, lab.build("leaves_main.c", "app"))
-    assert (ran.code, reports(lab), lab.strays()) == (124, ["report1.nsys-rep"], [])
+    assert (ran.code, lab.reports(), lab.strays()) == (124, ["report1.nsys-rep"], [])
     assert "pthread_exit" in ran.err
     assert "nsysdoc diagnose -- nsys profile" in ran.err
-    assert "trials/01/snapshot.txt" in members(bundles(lab)[0])
+    assert "trials/01/snapshot.txt" in members(lab.bundles()[0])
 
 
 def test_the_on_exit_hang(lab):
@@ -157,7 +148,7 @@ def test_the_on_exit_hang(lab):
 
 def test_suspicion_warns_and_waits(lab):
     ran = lab.nsysdoc(*PROFILE, "sh", "-c", "sleep 8 &")
-    assert (ran.code, reports(lab)) == (0, ["report1.nsys-rep"])
+    assert (ran.code, lab.reports()) == (0, ["report1.nsys-rep"])
     assert "left behind: sleep" in ran.err
 
 
@@ -165,7 +156,7 @@ def test_timeout_ends_an_idle_run_but_not_one_that_prints(lab):
     assert lab.nsysdoc(*PROFILE, "--timeout", "2", "-o", "idle", "sleep", "600").code == 124
     lab.app("import time\nfor _ in range(20): print('.', flush=True); time.sleep(0.25)")
     assert lab.nsysdoc(*PROFILE, "--timeout=2", "-o", "prints", "python", "main.py").code == 0
-    assert sorted(reports(lab)) == ["idle.nsys-rep", "prints.nsys-rep"]
+    assert sorted(lab.reports()) == ["idle.nsys-rep", "prints.nsys-rep"]
 
 
 def test_exit_0_without_a_report_is_125(lab):
@@ -185,7 +176,7 @@ def test_a_report_that_went_elsewhere_is_found(lab):
 def test_a_closed_pipe_kills_nsys_but_not_its_report(lab):
     lab.script("cut-short", '"$@" | head -1')
     ran = lab.run(["cut-short", *NSYSDOC, *PROFILE, "-o", "out", "python", "main.py"])
-    assert (reports(lab), bundles(lab), "importer" in ran.err) == (["out.nsys-rep"], [], False)
+    assert (lab.reports(), lab.bundles(), "importer" in ran.err) == (["out.nsys-rep"], [], False)
 
 
 def test_a_stream_is_converted_by_an_importer_that_starts(lab):
@@ -193,7 +184,7 @@ def test_a_stream_is_converted_by_an_importer_that_starts(lab):
     (lab.root / "lib/libdw.so.1").touch()
     lab.env["LD_LIBRARY_PATH"] = str(lab.root / "lib")
     ran = lab.nsysdoc(*PROFILE, "-o", "out", "true")
-    assert (ran.code, reports(lab)) == (0, ["out.nsys-rep"])
+    assert (ran.code, lab.reports()) == (0, ["out.nsys-rep"])
 
 
 def test_without_an_importer_it_borrows_one_or_says_how_to_convert(lab):
@@ -204,7 +195,7 @@ def test_without_an_importer_it_borrows_one_or_says_how_to_convert(lab):
     for entry in target.iterdir():
         shutil.copy(entry, copy) if entry.name == "nsys" else os.symlink(entry, copy / entry.name)
     borrowed = lab.nsysdoc(*PROFILE, "--nsys", copy / "nsys", "-o", "borrowed", "true")
-    assert (borrowed.code, reports(lab)) == (0, ["borrowed.nsys-rep"])
+    assert (borrowed.code, lab.reports()) == (0, ["borrowed.nsys-rep"])
     (lab.bin / "nsys").unlink()
     if all_installs(lab.env):
         pytest.skip("this machine has another nsys to borrow from")
@@ -226,7 +217,7 @@ def test_a_preset_shows_what_it_adds_and_yields_to_the_user(lab):
 def test_logs_do_not_grow_with_time_or_processes(lab):
     lab.app("import subprocess, time\ntime.sleep(1.5)\nfor _ in range(30): subprocess.run('true')\ntime.sleep(1.5)")
     assert lab.nsysdoc(*PROFILE, "--always-bundle", "python", "main.py").code == 0
-    logs = {name: data for name, data in members(bundles(lab)[0]).items() if name.endswith(".log")}
+    logs = {name: data for name, data in members(lab.bundles()[0]).items() if name.endswith(".log")}
     assert 2 <= len(logs) <= 5
     assert not any(b"GetEventData" in data for data in logs.values())
 

@@ -1,5 +1,7 @@
 """Many ranks, under real Open MPI."""
 
+import subprocess
+
 import pytest
 from lab import NSYSDOC, PROFILE, need, wait_until
 
@@ -58,7 +60,20 @@ def test_a_job_that_one_rank_aborts_keeps_the_other_reports(lab, mpirun):
     assert names(lab, "*.nsys-rep") == ["r0.nsys-rep", "r1.nsys-rep", "r2.nsys-rep"]
 
 
+def test_one_ranks_124_costs_the_others_neither_report_nor_bundle(lab, mpirun):
+    program = lab.build(
+        "../jobs/mpi_skips.c", "skips", *subprocess.check_output([need("mpicc"), "--showme"], text=True).split()[1:]
+    )
+    lab.script("rank", f'exec {" ".join(NSYSDOC)} profile --timeout $((OMPI_COMM_WORLD_RANK ? 600 : 12)) "$@"')
+    assert (
+        lab.run([*mpirun, "rank", *PROFILE[1:], "-t", "nvtx", "-o", "r%q{OMPI_COMM_WORLD_RANK}", program]).code == 124
+    )
+    wait_until(lambda: not lab.strays())
+    assert (len(lab.reports()), len(lab.bundles())) == (3, 3)
+
+
 def test_a_batch_script_is_no_rank_but_a_step_is():
     assert rank_of({"SLURM_PROCID": "0", "SLURM_NTASKS": "8"}) is None
     assert rank_of({"SLURM_PROCID": "3", "SLURM_STEP_NUM_TASKS": "8", "RANK": "0", "WORLD_SIZE": "1"}).rank == 3
+    assert rank_of({"SLURM_PROCID": "1", "SLURM_NTASKS": "8", "SLURM_STEP_ID": "0"}).rank == 1
     assert spans([0, 1, 2, 3, 7, 9, 10]) == "0-3, 7, 9-10"

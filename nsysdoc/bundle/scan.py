@@ -7,7 +7,7 @@ from pathlib import Path
 
 from nsysdoc.bundle.excerpt import CHUNK
 from nsysdoc.bundle.redact import Redactor
-from nsysdoc.config import shipped
+from nsysdoc.shipped import shipped
 
 
 def surviving_values(archive: Path, redactor: Redactor) -> list[str]:

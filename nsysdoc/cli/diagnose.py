@@ -94,6 +94,7 @@ def diagnose(
                     pattern,
                     include_report,
                     progress.on_sample,
+                    progress.on_warning,
                 )
                 record = investigate(record, setup, scope, progress.on_plan, progress.on_trial)
             written = try_pack(record, settings, scratch, packing)

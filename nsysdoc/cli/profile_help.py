@@ -17,6 +17,13 @@ def profile(
         float | None,
         typer.Option(metavar="SECONDS", help="Also end a run that merely shows no progress for this long."),
     ] = None,
+    last: Annotated[
+        float | None,
+        typer.Option(metavar="SECONDS", help="On a stall or an interrupt, keep only so much from before it."),
+    ] = None,
+    cure: Annotated[
+        bool, typer.Option("--cure", help="If nsys fails before your program has begun, find a cure and go on.")
+    ] = False,
     nsys: options.Nsys = None,
     config: options.Config = None,
     always_bundle: Annotated[

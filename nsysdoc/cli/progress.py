@@ -26,7 +26,7 @@ class Progress:
             self._spinner,
             console=self.screen.console,
             transient=True,
-            refresh_per_second=8,
+            auto_refresh=False,  # that would take a thread
             redirect_stdout=False,
             redirect_stderr=False,
         )
@@ -47,9 +47,13 @@ class Progress:
         status = f"{self._what}: {sample.phase}, {sample.at:.0f} s"
         if self._live.is_started:
             self._spinner.update(text=Text(plain(status), no_wrap=True, overflow="ellipsis"))
+            self._live.refresh()
         elif sample.at // _HEARTBEAT > self._beats:
             self._beats += 1
             self.screen.line(status, indent=5)
+
+    def on_warning(self, text: str) -> None:
+        self.screen.line(f"Warning: {text}", "yellow")
 
     def on_trial(self, record: Record) -> None:
         self.screen.trial(wording.row(History(record, self._settings), record.trials[-1]))

@@ -7,7 +7,7 @@ import time
 
 from msgspec.structs import replace
 
-from nsysdoc.commands.prepare import read_command
+from nsysdoc.commands.typed import read_command
 from nsysdoc.config import Limits
 from nsysdoc.control import session
 from nsysdoc.control.look import Look, look_limits, look_pace

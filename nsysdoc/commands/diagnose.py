@@ -1,5 +1,6 @@
 """The loop of `diagnose`: ask for the next trial, run it, add it to the record."""
 
+import dataclasses
 import time
 from collections.abc import Callable
 
@@ -9,7 +10,9 @@ from nsysdoc.control.trial import STOP_SECONDS, TrialSetup, run_trial
 from nsysdoc.errors import HostError
 from nsysdoc.experiment.history import History
 from nsysdoc.experiment.search import Scope, next_trials
+from nsysdoc.faults.core import catalog
 from nsysdoc.host.facts import SlowFacts
+from nsysdoc.model.process import Sample
 from nsysdoc.model.record import Record
 from nsysdoc.model.trial import Plan
 
@@ -25,6 +28,7 @@ def investigate(
     on_trial: Callable[[Record], None] = lambda record: None,
 ) -> Record:
     with SlowFacts(record.host.nsys.path, record.host.environment) as facts:
+        setup = _warning_early(setup, record, facts)
         while not record.stopped_by and (step := next_trials(record, setup.settings, scope)).plans:
             for plan in step.plans:
                 if reason := _why_stop(record, setup):
@@ -39,6 +43,21 @@ def investigate(
         if not record.stopped_by and step.wanted_more_runs:
             record = replace(record, stopped_by=_why_no_more_runs(record, setup, scope))
         return replace(record, host=facts.added_to(record.host, 0.0 if record.stopped_by else FACTS_SECONDS))
+
+
+def _warning_early(setup: TrialSetup, record: Record, facts: SlowFacts) -> TrialSetup:
+    """The first trial may take minutes to show what the facts show at once."""
+    warned = False
+
+    def on_sample(sample: Sample) -> None:
+        nonlocal warned
+        setup.on_sample(sample)
+        if not warned and facts.knows_installs:
+            warned = True
+            for text in catalog.forewarnings(replace(record, host=facts.added_to(record.host))):
+                setup.on_warning(text)
+
+    return dataclasses.replace(setup, on_sample=on_sample)
 
 
 def _with_trial(record: Record, setup: TrialSetup, plan: Plan) -> Record:

@@ -1,109 +1,180 @@
-"""The work of `profile`: one guarded run of nsys."""
+"""The work of `profile`: one guarded run of nsys, started again only while the program has not begun."""
 
-import contextlib
 import shutil
-import time
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
 from msgspec.structs import replace
 
-from nsysdoc.config import Limits
-from nsysdoc.control.guard import AwaitAgent, Guard, Voice, guard_limits, guard_pace
+from nsysdoc.config import Settings
+from nsysdoc.control.forewarning import Forewarning
+from nsysdoc.control.front import Front
+from nsysdoc.control.guard import AwaitAgent, Guard, Terms, Voice, guard_limits, guard_pace
+from nsysdoc.control.launch import Launch, launch
 from nsysdoc.control.relay import SignalRelay
 from nsysdoc.control.run import Run
-from nsysdoc.control.sigterm_guard import sigterm_guard
+from nsysdoc.control.saving import Saver
+from nsysdoc.control.staging import users_call
 from nsysdoc.faults.core.detector import Status
-from nsysdoc.host import reports
-from nsysdoc.host.folders import trial_folder
-from nsysdoc.host.inherited import Interrupts
-from nsysdoc.host.keeper import Keeper
-from nsysdoc.model.process import Role, Sample
+from nsysdoc.host import folders, installs, reports
+from nsysdoc.model.command import Changes, Command
+from nsysdoc.model.process import Role, Sample, fatal_signal
 from nsysdoc.model.record import Record
+from nsysdoc.model.recording import Action
 from nsysdoc.model.trial import Mark, Plan, Purpose, Report, ReportState, Trial
 from nsysdoc.nsys import flags, line
 from nsysdoc.nsys.false_starts import MAX_FALSE_STARTS, app_may_have_run, is_false_start
-from nsysdoc.observe.nvlog import prepare_log
+
+STALLED, NO_REPORT = 124, 125
 
 
 @dataclass(frozen=True)
 class Watching:
-    scratch: Path | None  # takes the log. Without one, the phase is read from the processes alone
-    limits: Limits
-    timeout: float | None
-    interrupts: Interrupts
+    scratch: Path | None
+    settings: Settings
+    front: Front
     say: Callable[[str], None]
-    warn: Callable[[Trial], None]  # of a stall that is not proven
+    warn: Callable[[Record], None]  # of a stall that is not proven
+    timeout: float | None = None
+    last: float | None = None
+    cure: bool = False
 
 
-def run_guarded(record: Record, watching: Watching) -> Trial:
-    for _ in range(MAX_FALSE_STARTS - 1):
-        trial, may_start_again = _once(record, watching)
-        if not (watching.scratch and may_start_again and not watching.interrupts.noted):
-            return trial
+def run_guarded(record: Record, started: Launch, watching: Watching) -> Record:
+    """`started` is the first attempt, which already runs."""
+    forewarning = Forewarning(record, watching.say)
+    made: Changes | None = ()
+    for attempts_left in reversed(range(MAX_FALSE_STARTS)):
+        trial, not_begun = _watch(record, started, made or (), watching, forewarning)
+        watching.front.settle(exit_code(trial))
+        made = _next_attempt(replace(record, trials=(trial,)), watching) if not_begun and attempts_left else None
+        if made is None or watching.front.noted or not started.folder:
+            break
+        shutil.rmtree(started.folder, ignore_errors=True)
+        command = line.edited(record.command, made, watching.settings)
+        started = launch(
+            users_call(command, record.host.environment, made, watching.scratch), watching.scratch, watching.front
+        )
+    return replace(record, trials=(trial,))
+
+
+def exit_code(trial: Trial) -> int:
+    if trial.stall and trial.exit_code is None:
+        return STALLED
+    has_report = trial.report is not None and trial.report.state in (ReportState.GOOD, ReportState.ELSEWHERE)
+    return trial.exit_code or (0 if has_report else NO_REPORT)
+
+
+def _next_attempt(record: Record, watching: Watching) -> Changes | None:
+    """The changes to start nsys again with, if that is worth it."""
+    trial = record.trials[0]
+    if is_false_start(trial):
         watching.say(
             "nsys lost its agent, as it does now and then on busy cores. Your program has not run; starting again"
         )
-        shutil.rmtree(trial_folder(watching.scratch, 1), ignore_errors=True)
-    return _once(record, watching)[0]
+        return trial.plan.changes
+    if not watching.cure or not watching.scratch or trial.plan.changes or not record.command.app:
+        return None
+    from nsysdoc.commands.cure import find_cure
+
+    return find_cure(record, watching.settings, watching.scratch, watching.front, watching.say)
 
 
-def _once(record: Record, watching: Watching) -> tuple[Trial, bool]:
-    """The run, and whether it failed by chance before the program had begun."""
-    command, began = record.command, time.time()
-    folder = watching.scratch and trial_folder(watching.scratch, 1)
-    env = record.host.environment | _log_variable(record, folder)
-    planned = Trial(1, Plan(Purpose.FIRST), line.build(command, (), env, "").text(), 0.0)
-    guarded = sigterm_guard(command.app, env)
-    argv, _ = line.build(replace(command, app=guarded.app), (), env, "").resolve(env, "")
-    limits, lingers = guard_limits(watching.limits, watching.timeout), flags.lingers(command)
+def _watch(
+    record: Record, started: Launch, made: Changes, watching: Watching, forewarning: Forewarning
+) -> tuple[Trial, bool]:
+    """The run, and whether it failed by itself before the program had begun."""
+    keeper, settings = started.keeper, watching.settings
+    command, plan = line.edited(record.command, made, settings), Plan(Purpose.FIRST, made)
+    planned = Trial(1, plan, line.shown(record, plan, settings), 0.0)
+    terms = _terms(record, command, watching)
+    criteria = terms.limits.criteria(lingers=terms.lingers)
+    run = Run(keeper, command.nsys, started.environment, criteria, started.folder, guard_pace(), watching.front.fd)
+    traces_cuda = line.traces_cuda(command, settings)
+    saver = Saver(run, command, watching.say, traces_cuda=traces_cuda, last=watching.last)
+    relay = SignalRelay(run, saver, watching.front, watching.say, lingers=terms.lingers)
 
     def suspect(status: Status, snapshot: Sample) -> None:
         standstill, marks = status.progress.still and status.progress.still.described(), (Mark(snapshot.phase, 0.0),)
-        watching.warn(replace(planned, stall=status.stall, snapshot=snapshot, marks=marks, standstill=standstill))
+        seen = replace(planned, stall=status.stall, snapshot=snapshot, marks=marks, standstill=standstill)
+        watching.warn(replace(record, trials=(seen,)))
 
     def report() -> Report:
         killed = (keeper.exit_code or 0) < 0
-        return reports.users_report(run.logs.reader.facts(), record.host.output.path, began, cli_killed=killed)
+        return reports.users_report(run.logs.reader.facts(), terms.output, started.began, cli_killed=killed)
 
-    # In a session of its own, so that a Ctrl-C reaches nsys only if it is passed on.
-    with Keeper(argv, env, {}, transparent=True, signals=guarded.signals, scratch=watching.scratch) as keeper:
-        run = Run(
-            keeper, command.nsys, env, limits.criteria(lingers=lingers), folder, guard_pace(), watching.interrupts.fd
-        )
-        relay = SignalRelay(run, watching.interrupts, watching.say, lingers=lingers, term_blocked=guarded.blocks)
-        timed = flags.seconds_of(command, "duration") > 0
-        guard = Guard(run, relay, Voice(watching.say, suspect), limits, watching.timeout, timed=timed)
-        with contextlib.ExitStack() as stack:
-            stack.callback(run.drop_stop)
-            run.observer.follow(guard)
-        if (code := keeper.exit_code) and code < 0:
-            run.observer.follow(AwaitAgent(relay, lambda: report().state is ReportState.GOOD))
-        run.observer.sample()
-        trial = run.as_trial(planned, 128 + relay.ending.number if code is None and relay.ending else code)
-        trial = replace(trial, exit_code=None) if trial.stall else trial
-        # Only a log can show that the app never began.
-        again = (
-            is_false_start(trial) and bool(trial.log.milestones) and not relay.ending and not app_may_have_run(trial)
-        )
-        _tidy_up(run, trial, gently=guard.ends_after_stop and not trial.cut_short, keep_reports=not again)
-    return replace(trial, report=report()), again
+    try:
+        run.observer.follow(Guard(run, relay, saver, Voice(watching.say, suspect, forewarning.on_sample), terms))
+        code = keeper.exit_code
+        if code is not None and (code < 0 or run.stop):
+            run.observer.follow(AwaitAgent(run, relay, saver, lambda: report().state is ReportState.GOOD))
+    finally:
+        relay.release(run.observer.status.sample)
+    run.drop_stop()
+    saver.close()
+    last = run.observer.sample().sample
+    trial = run.as_trial(planned, 128 + relay.ending.number if code is None and relay.ending else code)
+    if trial.stall and _ended_by_us(trial):
+        trial = replace(trial, exit_code=None)
+    failed = bool(trial.stall or trial.exit_code or is_false_start(trial))
+    not_begun = failed and _may_start_again(trial, run) and not relay.ending
+    watching.front.settle(exit_code(replace(trial, report=report())))
+    _tidy_up(run, trial, gently=saver.then_end and not trial.cut_short, keep_reports=not not_begun)
+    trial = replace(trial, report=report())
+    doubted = _in_doubt(trial, command, last, stopped=saver.is_paused or saver.then_end) if traces_cuda else set()
+    return _opened(trial, doubted, run, watching) if doubted else trial, not_begun
 
 
-def _log_variable(record: Record, folder: Path | None) -> dict[str, str]:
-    if folder and "NVLOG_CONFIG_FILE" not in record.host.environment:
-        with contextlib.suppress(OSError):
-            return {"NVLOG_CONFIG_FILE": str(prepare_log(folder, full=False, bounded=True))}
-    return {}
+def _terms(record: Record, command: Command, watching: Watching) -> Terms:
+    rank = record.host.rank
+    asked = folders.output_of(command, record.host.environment) if command != record.command else record.host.output
+    return Terms(
+        guard_limits(watching.settings.limits, watching.timeout),
+        watching.timeout,
+        asked.path,
+        timed=flags.seconds_of(command, "duration") > 0,
+        lingers=flags.lingers(command),
+        is_rank=rank is not None and rank.size > 1,
+    )
+
+
+def _ended_by_us(trial: Trial) -> bool:
+    events = trial.recording.events if trial.recording else ()
+    return any(event.action in (Action.GAVE_UP, Action.TIMED_OUT) for event in events)
+
+
+def _may_start_again(trial: Trial, run: Run) -> bool:
+    """Only a log can show that the program never began; an empty one, that nsys did not get as far as logging."""
+    seen = any(span.role is Role.APP and span.name != "nsys-launcher" for span in trial.spans)
+    return run.logs.folder is not None and not app_may_have_run(trial) and not seen
 
 
 def _tidy_up(run: Run, trial: Trial, *, gently: bool, keep_reports: bool) -> None:
     # Without its agent, a launcher that has not become the app waits for ever, and holds the job's output open.
     apps = {app.name for app in run.observer.status.sample.living(Role.APP)}
-    if run.keeper.exit_code is None or "nsys-launcher" in apps or (is_false_start(trial) and not apps):
+    if run.keeper.exit_code is None or "nsys-launcher" in apps or (not keep_reports and not apps):
         run.end(gently=gently)
         if run.logs.folder:
             run.leftovers.remove(trial.log, run.logs.folder, keep_reports=keep_reports)
     else:
         run.keeper.release()  # as with plain nsys, what the app left running lives on
+
+
+def _in_doubt(trial: Trial, command: Command, last: Sample, *, stopped: bool) -> set[int]:
+    """The processes whose CUDA data may be missing. Without any, the report is not opened: that takes seconds."""
+    code, app = trial.exit_code or 0, trial.log.app_pid
+    died = code > 0 and fatal_signal(code) and not stopped and not flags.ends_app(command, code)
+    return {*last.cuda_forked, *last.cuda_killed, *([app] if died and app and app in last.cuda_users else [])}
+
+
+def _opened(trial: Trial, doubted: set[int], run: Run, watching: Watching) -> Trial:
+    from nsysdoc.control.contents import look_inside
+    from nsysdoc.trace.completeness import Watched
+
+    if not trial.report or not watching.scratch:
+        return trial
+    nsys, wake = installs.full_path(run.nsys, run.environment), watching.front.fd
+    last = run.observer.status.sample
+    watched = Watched(doubted, forked=last.cuda_forked, killed=doubted.difference(last.cuda_forked))
+    return replace(trial, report=look_inside(trial.report, nsys, run.environment, watched, watching.scratch, wake))

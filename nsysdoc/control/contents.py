@@ -1,14 +1,16 @@
 """Opening a trial's report, to see that it can be read and that it holds what the app did."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Mapping
 from pathlib import Path
 
 from msgspec.structs import replace
 
 from nsysdoc.errors import TraceError
 from nsysdoc.host import reports
+from nsysdoc.model.terms import Finding
 from nsysdoc.model.trial import Report, ReportState
 from nsysdoc.trace import completeness
+from nsysdoc.trace.completeness import Watched
 from nsysdoc.trace.export import opened
 
 MAX_SIZE = 200 << 20  # a larger report takes too long to export, and is checked only for being whole
@@ -16,11 +18,13 @@ _TIMEOUT = 60.0
 
 
 def look_inside(
-    report: Report, nsys: str, environment: Mapping[str, str], cuda_users: Collection[int], stopped: bool, wake: int
+    report: Report, nsys: str, environment: Mapping[str, str], watched: Watched, scratch: Path, wake: int
 ) -> Report:
-    if report.state is not ReportState.GOOD or report.size > MAX_SIZE:
+    if report.state is not ReportState.GOOD:
         return report
-    database = Path(report.path).with_name("contents.sqlite")
+    if report.size > MAX_SIZE:
+        return _with(report, tuple(completeness.feared(watched)))
+    database = scratch / "contents.sqlite"
     try:
         if problem := reports.export(nsys, Path(report.path), database, environment, _TIMEOUT, wake):
             # Any other trouble is the exporter's own, and says nothing about the report.
@@ -33,7 +37,9 @@ def look_inside(
         return report
     finally:
         database.unlink(missing_ok=True)
-    findings = tuple(completeness.missing_data(census, cuda_users, stopped=stopped))
-    return replace(
-        report, kernels=sum(census.kernels.values()), complete=completeness.is_complete(findings), findings=findings
-    )
+    findings = tuple(completeness.missing_data(census, watched))
+    return _with(replace(report, kernels=sum(census.kernels.values())), findings)
+
+
+def _with(report: Report, findings: tuple[Finding, ...]) -> Report:
+    return replace(report, complete=completeness.is_complete(findings), findings=findings)

@@ -1,14 +1,16 @@
 """The policy of `profile`: a run behaves as plain nsys until it is proven stuck, or a signal would cost data."""
 
 import signal
+import time
 from collections.abc import Callable
 from dataclasses import dataclass
 
 from msgspec.structs import replace
 
 from nsysdoc.config import Limits
-from nsysdoc.control.relay import SignalRelay
+from nsysdoc.control.relay import Ending, SignalRelay
 from nsysdoc.control.run import Run
+from nsysdoc.control.saving import Saver
 from nsysdoc.faults.core.detector import Status
 from nsysdoc.faults.helpers import CALLBACK
 from nsysdoc.faults.report import NETWORK
@@ -17,12 +19,14 @@ from nsysdoc.model.process import Role, Sample
 from nsysdoc.model.recording import Action
 from nsysdoc.model.terms import Phase
 from nsysdoc.model.trial import Stall
+from nsysdoc.observe.cuda import GLANCE
 from nsysdoc.observe.pace import Pace
 from nsysdoc.stacks.standstill import Stillness
 
 CPU_SHARE = 1 / 200  # of one core, for sampling
 GRACE = 3.0  # seconds that the app gets to obey a signal, before the report is saved without it
-_STOP_SECONDS = 20.0  # for nsys to begin the report, once it has been told to stop
+_EXIT_SECONDS = 2.0  # a program that is still there so long after its signal lives on
+_CLI_GONE_SECONDS = 20.0
 # Ending a job is graver than ending a trial, so each proof must hold for longer.
 _PROOF, _LOST_SIGNAL, _STUCK = 3.0, 1.0, 10.0
 _NEVER = 1e9
@@ -46,6 +50,7 @@ _IDLE_LIMITS = (
 class Voice:
     say: Callable[[str], None]
     suspect: Callable[[Status, Sample], None]  # a stall that is not proven, with a snapshot
+    on_sample: Callable[[Status], None]
 
 
 def guard_limits(limits: Limits, timeout: float | None) -> Limits:
@@ -67,49 +72,68 @@ def _does_nothing(status: Status) -> bool:
     return still.kind is Stillness.ELSEWHERE or (still.kind is Stillness.SLEEPING and asleep)
 
 
+@dataclass(frozen=True)
+class Terms:
+    """What the user asked of a guarded run."""
+
+    limits: Limits
+    timeout: float | None
+    output: str  # where the report is to go
+    timed: bool  # nsys ends the app by itself after --duration, and an app may well sit still until then
+    lingers: bool
+    is_rank: bool
+
+
 class Guard:
-    def __init__(
-        self, run: Run, relay: SignalRelay, voice: Voice, limits: Limits, timeout: float | None, *, timed: bool
-    ) -> None:
-        """`timed`: nsys ends the app by itself after --duration, and an app may well sit still until then."""
-        self._run, self._relay, self._voice = run, relay, voice
-        self._limits, self._timeout, self._timed = limits, timeout, timed
+    def __init__(self, run: Run, relay: SignalRelay, saver: Saver, voice: Voice, terms: Terms) -> None:
+        self._run, self._relay, self._saver, self._voice, self._terms = run, relay, saver, voice, terms
         self._suspected: set[str] = set()
         self._gave_up_at: float | None = None
-        self.ends_after_stop = False
+        self._saved_after: Ending | None = None
 
     def wait(self, cost: float) -> bool:
-        hurry = self._run.stop or self._relay.ending or self._run.observer.status.sample.phase.before_app
-        pause = max(0.1, 20 * cost) if hurry else max(0.5, cost / CPU_SHARE)
-        return self._run.keeper.wait(pause, wake=self._relay.wake) is None
+        run, status = self._run, self._run.observer.status
+        ending = self._relay.ending and status.sample.at - self._relay.ending.at < 5 * GRACE
+        hurry = run.stop or ending or status.sample.phase.before_app
+        deadline = time.monotonic() + (max(0.1, 20 * cost) if hurry else max(0.5, cost / CPU_SHARE))
+        while (left := deadline - time.monotonic()) > 0:
+            if run.keeper.wait(min(left, GLANCE) if run.cuda.living else left, wake=self._relay.wake) is not None:
+                return False
+            if not self._relay.pause(0):
+                break
+            run.cuda.glance()
+        return True
 
     def act(self, status: Status) -> bool:
         if status.sample.phase.in_app:
             self._run.log_no_new_processes()
+        self._voice.on_sample(status)
+        self._saver.check_start()
+        signalled = self._relay.ending
         if not self._relay.handle(status):
             self._run.observer.note(Action.CUT_SHORT)
             return False
+        if self._relay.ending and not signalled and self._waits_for_peers(status):
+            self._run.observer.note(Action.INTERRUPTED)
         if self._run.stop:
-            return self._await_stop(status)
+            return self._saver.await_stop(status)
         if self._gave_up_at is not None:  # on the symbol server, which one SIGINT skips
-            return not status.stall or status.sample.at - self._gave_up_at < self._limits.report_idle
-        if not (self._timed and status.sample.phase.in_app) and (verdict := self._verdict(status)):
+            return not status.stall or status.sample.at - self._gave_up_at < self._terms.limits.report_idle
+        if not (self._terms.timed and status.sample.phase.in_app) and (verdict := self._verdict(status)):
             return self._give_up(status, *verdict)
         return self._after_signal(status)
 
-    def _await_stop(self, status: Status) -> bool:
-        sample = status.sample
-        never_began = sample.phase.in_app and sample.at - (self._run.stopped_at or 0.0) > _STOP_SECONDS
-        if never_began or (status.stall and sample.phase is Phase.REPORT) or self._run.stop_is_over(sample):
-            self._run.drop_stop()
-            return not self.ends_after_stop
-        return True
+    def _waits_for_peers(self, status: Status) -> bool:
+        """A launcher ends all ranks once one has given up. Where the others stood then is half of the answer."""
+        still = status.progress.still
+        return self._terms.is_rank and not self._saver.then_end and bool(still and still.seconds >= _PROOF)
 
     def _verdict(self, status: Status) -> tuple[Action, float] | None:
         """Whether to end the run. A stall that is only suspected is reported once."""
-        if any(stall.proven or self._is_late(stall) for stall in status.stalls):
+        timeout = self._terms.timeout
+        if any(stall.proven or self._is_late(stall) or self._relay.abandoned for stall in status.stalls):
             return Action.GAVE_UP, 0.0
-        if self._timeout and status.stop and status.stop.held >= self._timeout and _does_nothing(status):
+        if timeout and status.stop and status.stop.held >= timeout and _does_nothing(status):
             return Action.TIMED_OUT, status.stop.held
         if status.stall and status.stall.kind not in self._suspected:
             self._suspected.add(status.stall.kind)
@@ -118,7 +142,7 @@ class Guard:
 
     def _is_late(self, stall: Stall) -> bool:
         may_be_working = stall.kind == CALLBACK or (stall.kind == TIMEOUT and not stall.phase.before_app)
-        return self._timeout is not None and stall.held >= self._timeout and not may_be_working
+        return self._terms.timeout is not None and stall.held >= self._terms.timeout and not may_be_working
 
     def _give_up(self, status: Status, action: Action, held: float) -> bool:
         snapshot = self._run.observer.note(action, held)
@@ -129,39 +153,59 @@ class Guard:
         if not status.sample.phase.in_app:
             return False
         self._voice.say(f"the run is stuck in {status.sample.phase}; saving the report")
-        self._save(snapshot, then_end=True)
+        self._saver.begin(status, then_end=True)
         return True
 
     def _after_signal(self, status: Status) -> bool:
         """Steps in where a signal that should have ended the run has not."""
         sample, ending = status.sample, self._relay.ending
-        if not ending or self._run.stopped_at is not None or sample.at - ending.at <= GRACE:
+        if not ending or self._relay.held:
+            return True
+        if self._saver.is_paused:
+            return self._after_saving(status, ending)
+        if ending == self._saved_after or sample.at - ending.at <= GRACE:
             return True
         if sample.phase.before_app:
             self._run.observer.note(Action.GAVE_UP)
             return False
         # An app may go on after Ctrl-C, but after SIGTERM comes SIGKILL; and orphans never got the signal.
-        orphaned = sample.phase is Phase.APP_EXIT and status.seconds_in_phase > GRACE
-        lives_on = sample.phase is Phase.APP_RUN and ending.number != signal.SIGINT
-        if sample.living(Role.APP) and (orphaned or lives_on):
+        orphaned = sample.phase is Phase.APP_EXIT and status.seconds_in_phase > GRACE and sample.living(Role.APP)
+        over = bool(orphaned) or (self._relay.abandoned and self._terms.lingers and sample.phase.in_app)
+        if over or (self._run.app(sample) and sample.collecting and ending.number != signal.SIGINT):
             self._voice.say("the program is still running; saving the report now")
-            self._save(sample, then_end=orphaned)
+            self._saver.begin(status, then_end=over)
         return True
 
-    def _save(self, sample: Sample, *, then_end: bool) -> None:
-        self._run.begin_stop(sample)
-        self.ends_after_stop = then_end
+    def _after_saving(self, status: Status, ending: Ending) -> bool:
+        if status.sample.at - ending.at <= _EXIT_SECONDS:
+            return True
+        if self._terms.lingers or not self._run.app(status.sample):  # nsys would wait on, and collect nothing
+            self._saver.then_end = status.seconds_in_phase > GRACE
+            return not self._saver.then_end
+        if not self._relay.abandoned:
+            self._saved_after = ending
+            self._saver.collect_on(status, self._terms.output)
+        return True
 
 
 class AwaitAgent:
-    """A CLI that dies while the report is written, as of a closed pipe, leaves its agent to finish that."""
+    """The report can outlast the CLI: one that dies, as of a closed pipe, leaves its agent to finish it."""
 
-    def __init__(self, relay: SignalRelay, has_report: Callable[[], bool]) -> None:
-        self._relay, self._has_report = relay, has_report
+    def __init__(self, run: Run, relay: SignalRelay, saver: Saver, has_report: Callable[[], bool]) -> None:
+        self._run, self._relay, self._saver, self._has_report = run, relay, saver, has_report
+        self._began = run.observer.elapsed
 
     def wait(self, cost: float) -> bool:
-        return self._relay.pause(0.1)
+        self._relay.pause(0.1)
+        return True
 
     def act(self, status: Status) -> bool:
-        writing = status.sample.phase is Phase.REPORT and bool(status.sample.living(Role.AGENT))
-        return writing and not status.stall and not self._has_report()
+        run, sample = self._run, status.sample
+        if not sample.living(Role.AGENT) or not self._relay.handle(status):
+            return False
+        if run.stop:
+            return not run.stop_is_over(sample) and (sample.at - self._began < _CLI_GONE_SECONDS or not status.stall)
+        if sample.collecting:
+            self._saver.begin(status, then_end=False)
+            return True
+        return sample.phase is Phase.REPORT and not status.stall and not self._has_report()

@@ -16,7 +16,7 @@ from nsysdoc.model.trial import LogFacts
 from nsysdoc.nsys import layout
 
 _OWN_FILE = re.compile(
-    r"/.*/(nsys-report-\w+\.(qdstrm|nsys-rep)|injection_config_\w+|NSys-create-agent-[\w.-]+|\w{4}(-\w{4}){3})$"
+    r"/.*/(nsys-report-\w+\.(qdstrm|nsys-rep)|injection_config_\w+|NSys-create-agent-[\w.-]+|[\da-f]{4}(-[\da-f]{4}){3})$"
 )
 _LOGGED_FILE = re.compile(r"(?:set environment: \w+=(?=.*injection_config_)|Temporary Qdstrm file: )(/.*)")
 _SESSION_FOLDER = re.compile(r"/.*/quadd_session_\d+")
@@ -51,13 +51,14 @@ class Leftovers:
                 if "Injection" not in file.readline(200):  # the app's own logs are many, and name nothing
                     self._take(*_LOGGED_FILE.findall(file.read(1 << 21)))
         # The CLI leaves the environment in such a file for nsys-launcher. Only ours names our log's folder.
-        for path in filter(os.path.isfile, glob.glob(f"{self._tmpdir}/????-????-????-????")):
+        # Once the app has begun, that file is gone, and any like it is the app's.
+        for path in filter(os.path.isfile, [] if log.app_pid else glob.glob(f"{self._tmpdir}/????-????-????-????")):
             with contextlib.suppress(OSError), open(path, "rb") as parameters:
                 if os.fsencode(f"{logs.parent}/") in parameters.read(1 << 21):
                     self._take(path)
         namespace = re.sub(r"\D", "", proc.link("/proc/self/ns/pid"))
         patterns = [f"{self._state}/quadd_session_{log.session}"] if log.session else []
-        for pid in {*self._seen, log.app_pid} - {None}:
+        for pid in {*self._seen, log.app_pid or 0} - {0, *filter(_lives, self._seen)}:  # that pid is another's now
             patterns += [f"/dev/shm/sem.NSys-*[-_]{pid}-{namespace}-*", f"{self._state}/NSys-*[-_]{pid}-{namespace}-*"]
         for path in self._paths.union(*map(glob.glob, patterns)):
             if os.path.isdir(path):
@@ -82,6 +83,10 @@ class Leftovers:
         for text in set(texts) - self._inherited:
             if found := _OWN_FILE.match(text) or _SESSION_FOLDER.match(text):
                 self._paths.add(found[0])
+
+
+def _lives(pid: int) -> bool:
+    return bool((stat := proc.stat(pid)) and stat.state != "Z")
 
 
 def _lock(descriptor: int) -> bool:

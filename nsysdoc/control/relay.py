@@ -1,21 +1,20 @@
-"""Passing the user's signals on to nsys, but holding back any that would delete the report."""
+"""Passing the user's signals on: only once the data is safe, and never to an nsys that would then delete it."""
 
-import contextlib
-import os
 import select
 import signal
 from collections.abc import Callable
 from typing import NamedTuple
 
+from nsysdoc.control.front import PASSED_ON
 from nsysdoc.control.run import Run
+from nsysdoc.control.saving import Saver
 from nsysdoc.faults.core.detector import Status
 from nsysdoc.faults.report import NETWORK
 from nsysdoc.host.inherited import Interrupts
 from nsysdoc.model.process import Role, Sample
 from nsysdoc.model.terms import Phase
 
-ENDING = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
-PASSED_ON = (signal.SIGQUIT, signal.SIGUSR1, signal.SIGUSR2)
+FLUSH_SECONDS = 2.4  # CUPTI takes 2 s to let go of a program that goes on launching kernels
 _REMINDER_SECONDS = 2.0
 
 
@@ -26,14 +25,14 @@ class Ending(NamedTuple):
 
 class SignalRelay:
     def __init__(
-        self, run: Run, interrupts: Interrupts, say: Callable[[str], None], *, lingers: bool, term_blocked: bool
+        self, run: Run, saver: Saver, interrupts: Interrupts, say: Callable[[str], None], *, lingers: bool
     ) -> None:
-        """`term_blocked`: the CLI was started with SIGTERM blocked, and so cannot pass that on."""
-        self._run, self._interrupts, self._say = run, interrupts, say
-        self._lingers, self._term_blocked = lingers, term_blocked
+        self._run, self._saver, self._interrupts, self._say, self._lingers = run, saver, interrupts, say, lingers
         self._warned = False
         self._spoke_at = 0.0
+        self.held: list[Ending] = []  # until the data is flushed
         self.ending: Ending | None = None  # the last signal that should end the run
+        self.abandoned = False  # the process that the user started was killed
 
     @property
     def wake(self) -> int:
@@ -44,35 +43,64 @@ class SignalRelay:
         return not select.select([self.wake], [], [], seconds)[0]
 
     def handle(self, status: Status) -> bool:
-        """False if the user has given up on the report."""
+        """False if there is no report to wait for, or the user has given up on it."""
+        sample = status.sample
         for number in self._interrupts.take():
             if number in PASSED_ON:
                 self._run.keeper.signal(number)
             elif not self._on_ending(number, status):
                 return False
-        sample = status.sample
+        if self.held and (self._saver.is_flushed(status) or sample.at - self.held[0].at > FLUSH_SECONDS):
+            self.release(sample)
+        if self.abandoned and not self.held:
+            self._run.kill_apps(sample)
         awaited = sample.phase is Phase.REPORT and (self.ending or self._run.stop)
         if awaited and min(status.seconds_in_phase, sample.at - self._spoke_at) > _REMINDER_SECONDS:
             self._spoke_at, percent = sample.at, self._run.logs.reader.progress
             self._say(f"writing the report: {f'{percent}%, ' if percent else ''}{status.seconds_in_phase:.0f} s")
         return True
 
+    def release(self, sample: Sample) -> None:
+        held, self.held = self.held, []
+        for number, _ in held:
+            self._to_app(number, sample)
+
     def _on_ending(self, number: int, status: Status) -> bool:
         sample = status.sample
+        self.abandoned |= number == signal.SIGKILL
         self.ending = self.ending or Ending(number, sample.at)
-        if not sample.phase.before_app:
-            self._run.keeper.linger()
-        if not self._is_writing(sample):
+        if self._saver.must_stop_before_signal(status):
+            self._say("saving what was collected first; your program gets the signal in a moment")
+            self._saver.begin(status, then_end=False)
+            self.held.append(Ending(number, sample.at))
+        elif self.held:
+            self.held.append(Ending(number, sample.at))
+        elif self.abandoned:
+            return not sample.phase.before_app
+        elif self._run.app(sample) and not self._lingers:
+            self._to_app(number, sample)
+        elif not self._is_writing(sample):
             self.ending = Ending(number, sample.at)
-            self._pass_on(number, sample)
-        elif self._warned and number == signal.SIGINT:
+            self._run.keeper.signal(number)
+        else:
+            return self._while_writing(number, status)
+        return True
+
+    def _to_app(self, number: int, sample: Sample) -> None:
+        """As the CLI would. Sent through that, a signal could meet the start of a report, and delete it."""
+        self.ending = Ending(number, sample.at)
+        if app := self._run.app(sample):
+            self._run.tree.signal(app.pid, number, group=True)
+
+    def _while_writing(self, number: int, status: Status) -> bool:
+        if self._warned and number == signal.SIGINT:
             return False
-        elif status.stall and status.stall.kind == NETWORK:
+        if status.stall and status.stall.kind == NETWORK:
             self._warned = True
             self._run.keeper.signal(signal.SIGINT)  # the one moment at which this skips symbols and keeps the data
         else:
             self._warned |= number == signal.SIGINT
-            self._spoke_at = sample.at
+            self._spoke_at = status.sample.at
             advice = "Waiting; Ctrl-C again to give up." if self._warned else "Waiting for it."
             self._say(f"nsys is writing the report, and a signal now would delete it. {advice}")
         return True
@@ -80,12 +108,3 @@ class SignalRelay:
     def _is_writing(self, sample: Sample) -> bool:
         about_to = sample.phase.in_app and not sample.living(Role.APP) and not self._lingers
         return bool(self._run.stop) or sample.phase is Phase.REPORT or about_to
-
-    def _pass_on(self, number: int, sample: Sample) -> None:
-        if number != signal.SIGTERM or not self._term_blocked:
-            self._run.keeper.signal(number)
-            return
-        launchers = {launcher.pid for launcher in sample.having(Role.LAUNCHER)}
-        for app in (app for app in sample.living(Role.APP) if app.ppid in launchers):
-            with contextlib.suppress(OSError):
-                os.killpg(app.pid, number)  # as the CLI would: the app leads a group of its own

@@ -1,7 +1,6 @@
 """A command that nsysdoc has started: watching it, saving its report, and ending it."""
 
 import contextlib
-import os
 import signal
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -14,11 +13,13 @@ from nsysdoc.control.leftovers import Leftovers
 from nsysdoc.faults.core.replay import replayed
 from nsysdoc.host.keeper import Keeper, ShortCommand
 from nsysdoc.model.job import NO_SESSION
-from nsysdoc.model.process import NSYS_ROLES, Role, Sample
+from nsysdoc.model.process import NSYS_ROLES, Process, Role, Sample
 from nsysdoc.model.recording import Criteria
 from nsysdoc.model.terms import Phase
 from nsysdoc.model.trial import Trial
+from nsysdoc.nsys import layout
 from nsysdoc.observe import probes
+from nsysdoc.observe.cuda import CudaProbe
 from nsysdoc.observe.loop import Observer
 from nsysdoc.observe.nvlog import NvlogProbe
 from nsysdoc.observe.pace import Pace
@@ -44,13 +45,15 @@ class Run:
         self.keeper, self.nsys, self.environment = keeper, nsys, environment
         self.pace = pace
         self.leftovers = Leftovers(environment)
-        tree = Tree([], keeper=keeper.pid, sole_session=keeper.child if nsys else NO_SESSION)
+        self.cuda = CudaProbe()
+        self.tree = Tree([], keeper=keeper.pid, sole_session=keeper.child if nsys else NO_SESSION)
         self.logs = NvlogProbe(folder / "nvlogs" if folder and (folder / "nvlogs").exists() else None, keeper.child)
-        watching = [*probes.standard(tree, pace, wake, self.logs, outputs), *more_probes]
+        watching = [*probes.standard(self.tree, pace, wake, self.logs, outputs, self.cuda), *more_probes]
         self.observer = Observer(watching, criteria, folder and folder / RECORDING)
         self._log_config = folder and folder / "nvlog.config"
         self.stop: ShortCommand | None = None
         self.stopped_at: float | None = None
+        self._results = 0  # reports that were finished before the stop
 
     def log_no_new_processes(self) -> None:
         """Or each process that the app starts would add a log."""
@@ -60,15 +63,18 @@ class Run:
             self._log_config = None
 
     def begin_stop(self, sample: Sample, *flags: str) -> None:
+        for process in sample.processes:  # nsys would wait for them
+            if process.state == "T":
+                self.tree.signal(process.pid, signal.SIGCONT)
+        self._results = self.logs.reader.results
         self.stop = session.command(self.nsys, "stop", sample, self.environment, *flags)
         self.stopped_at, self.pace.over = self.observer.elapsed, True
 
     def stop_is_over(self, sample: Sample) -> bool:
         """nsys refuses a stop while it writes, so one that has returned does not mean that the report is there."""
-        facts = self.logs.reader.facts()
-        writing = (
-            sample.phase is Phase.REPORT and bool(sample.living(Role.AGENT)) and not (facts.finished or facts.reports)
-        )
+        log = self.logs.reader
+        unfinished = log.phase is Phase.REPORT and log.results == self._results and log.state != "Shutdown"
+        writing = sample.living(Role.IMPORTER) or (unfinished and sample.living(Role.AGENT))
         return self.stop is not None and self.stop.done() and not writing
 
     def drop_stop(self) -> None:
@@ -79,9 +85,18 @@ class Run:
     def as_trial(self, trial: Trial, exit_code: int | None) -> Trial:
         """With all that was observed, and all that follows from it."""
         seconds, recording = round(self.observer.elapsed, 2), self.observer.recording()
-        return replayed(
-            replace(trial, seconds=seconds, exit_code=exit_code, log=self.logs.final_facts(), recording=recording)
-        )
+        agents = {agent.pid for sample in recording.samples for agent in sample.having(Role.AGENT)}
+        fatal = next((number for pid, number in self.keeper.killed.items() if pid in agents), 0)
+        trial = replace(trial, seconds=seconds, exit_code=exit_code, agent_signal=fatal)
+        return replayed(replace(trial, log=self.logs.final_facts(), recording=recording))
+
+    def app(self, sample: Sample) -> Process | None:
+        """The program's first process, while it runs. It leads a process group of its own."""
+        return None if sample.phase.before_app else layout.primary(sample, self.logs.reader.app_pid)
+
+    def kill_apps(self, sample: Sample) -> None:
+        for app in sample.living(Role.APP):
+            self.tree.signal(app.pid, signal.SIGKILL)
 
     def end(self, *, gently: bool) -> None:
         """Kill all that is left. A run that has its report is ended `gently`: it gets a moment to end by itself."""
@@ -104,7 +119,6 @@ class Run:
             if not (running := {process.pid for process in sample.living(*NSYS_ROLES)} - held):
                 break
             for pid in running:
-                with contextlib.suppress(OSError):
-                    os.kill(pid, signal.SIGSTOP)
+                self.tree.signal(pid, signal.SIGSTOP)
             held |= running
         return sample

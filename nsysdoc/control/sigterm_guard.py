@@ -7,11 +7,10 @@ through `env`, which lifts it. That is done only under Slurm, which is known to 
 
 import os
 import shutil
-import signal
 from collections.abc import Mapping
 from typing import NamedTuple
 
-from nsysdoc.host.inherited import inherited
+from nsysdoc.control.launch import deaf_to_sigterm
 from nsysdoc.host.keeper import Dispositions, ask
 
 _UNBLOCK = ("/usr/bin/env", "--default-signal=TERM")
@@ -20,14 +19,12 @@ _UNBLOCK = ("/usr/bin/env", "--default-signal=TERM")
 class SigtermGuard(NamedTuple):
     app: tuple[str, ...]
     signals: Dispositions
-    blocks: bool  # then the CLI cannot pass SIGTERM on
 
 
 def sigterm_guard(app: tuple[str, ...], environment: Mapping[str, str]) -> SigtermGuard:
-    ignored, blocked = (*inherited().ignored, signal.SIGTERM), inherited().blocked
     if app and "SLURM_JOB_ID" in environment:
         # nsys also looks in the current folder.
         program = shutil.which(app[0], path=environment.get("PATH")) or shutil.which(os.path.join(".", app[0]))
         if program and "=" not in program and ask([*_UNBLOCK, "true"], {"PATH": os.defpath}, 2.0).exit_code == 0:
-            return SigtermGuard((*_UNBLOCK, program, *app[1:]), Dispositions(ignored, (*blocked, signal.SIGTERM)), True)
-    return SigtermGuard(app, Dispositions(ignored, blocked), False)
+            return SigtermGuard((*_UNBLOCK, program, *app[1:]), deaf_to_sigterm(blocked=True))
+    return SigtermGuard(app, deaf_to_sigterm())

@@ -2,18 +2,22 @@
 
 import contextlib
 import os
-from collections.abc import Iterator
+import tempfile
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from msgspec.structs import replace
 
+from nsysdoc.control.launch import Call
+from nsysdoc.control.sigterm_guard import sigterm_guard
 from nsysdoc.host import folders
-from nsysdoc.model.command import Command, Edit
+from nsysdoc.host.background import threads_refused
+from nsysdoc.host.log_folder import prepare_log
+from nsysdoc.model.command import Changes, Command, Edit
 from nsysdoc.model.record import Host, OutputState
 from nsysdoc.model.trial import Plan
 from nsysdoc.nsys import flags, line, output
-from nsysdoc.observe.nvlog import prepare_log
 from nsysdoc.observe.printed import OUTPUTS
 
 if TYPE_CHECKING:
@@ -27,15 +31,28 @@ def nsys_call(
     kept = tuple(flag for flag in command.flags if flag.name != "output")
     moved = replace(command, flags=(flags.spell("output", _moved_output(command, plan, host, reports)), *kept))
     built = line.build(moved, plan.changes, host.environment, host.spare_folder)
-    own = ""
-    if built.folder_in:
-        own = str(stack.enter_context(folders.scratch(built.folder_in)))
-        for name in built.empty_files:
-            Path(own, name).touch()
-        for name in built.stubs:
-            Path(own, name).symlink_to("/bin/false")
-    argv, env = built.resolve(host.environment, own)
+    own = str(stack.enter_context(folders.scratch(built.folder_in))) if built.folder_in else ""
+    argv, env = _furnished(built, host.environment, own)
     return argv, env | {"NVLOG_CONFIG_FILE": str(prepare_log(folder, full=plan.full_log))}
+
+
+def users_call(
+    command: Command, environment: Mapping[str, str], changes: Changes = (), scratch: Path | None = None
+) -> Call:
+    """For the user's own run. `command` has the changes to its flags already."""
+    guarded = sigterm_guard(command.app, environment)
+    built = line.build(replace(command, app=guarded.app), changes, environment, str(scratch or ""))
+    # A TMPDIR of its own is the program's too, and so is never removed.
+    own = tempfile.mkdtemp(prefix="nsys-", dir=built.folder_in) if built.folder_in else ""
+    return Call(*_furnished(built, environment, own), guarded.signals)
+
+
+def _furnished(built: line.Line, environment: Mapping[str, str], folder: str) -> tuple[list[str], dict[str, str]]:
+    for name in built.empty_files:
+        Path(folder, name).touch()
+    for name in built.stubs:
+        Path(folder, name).symlink_to("/bin/false")
+    return built.resolve(environment, folder)
 
 
 def with_open_stacks(environment: dict[str, str]) -> dict[str, str]:
@@ -73,7 +90,7 @@ def streams(
     with contextlib.ExitStack() as files:
         for target, name in enumerate(OUTPUTS, 1):
             # Under nsys the app's output is a pipe, so the control must be buffered likewise.
-            if not (os.isatty(target) and has_nsys):
+            if not (os.isatty(target) and has_nsys) or threads_refused():
                 descriptors[target] = files.enter_context((folder / name).open("ab")).fileno()
         if descriptors.keys() >= {0, 1, 2}:
             yield descriptors, None

@@ -19,10 +19,10 @@ from nsysdoc.control.secret_sources import SecretSources
 from nsysdoc.errors import HostError
 from nsysdoc.faults.core.detector import Status
 from nsysdoc.host import installs, reports
-from nsysdoc.host.folders import trial_folder
 from nsysdoc.host.inherited import Interrupts
 from nsysdoc.host.inputs import Inputs
 from nsysdoc.host.keeper import Keeper
+from nsysdoc.host.log_folder import trial_folder
 from nsysdoc.model.command import Command
 from nsysdoc.model.process import Role, Sample
 from nsysdoc.model.record import Record
@@ -32,6 +32,7 @@ from nsysdoc.model.trial import Plan, Purpose, Report, StopReason, Trial
 from nsysdoc.nsys import flags, layout, line
 from nsysdoc.observe import printed
 from nsysdoc.observe.pace import Pace
+from nsysdoc.trace.completeness import Watched
 
 INTERVAL = 0.04
 STOP_SECONDS = 3.0  # kept back from the budget, to stop a session and check its report
@@ -51,6 +52,7 @@ class TrialSetup:
     ready: re.Pattern[str] | None = None
     keep_reports: bool = False
     on_sample: Callable[[Sample], None] = lambda sample: None
+    on_warning: Callable[[str], None] = lambda text: None
 
 
 def run_trial(setup: TrialSetup, record: Record, plan: Plan) -> Trial:
@@ -120,12 +122,13 @@ def _checked(report: Report, setup: TrialSetup, run: Run, plan: Plan, command: C
     if plan.stand_in:
         return report
     windowed = any(command.value(name) for name in flags.WINDOW)
-    traces_cuda = any(name.startswith("cuda") for name in line.tracers(command, setup.settings))
+    last, stopped = run.observer.status.sample, windowed or run.stopped_at is not None
+    watched = Watched(stopped=stopped)
     # Within a window, a process may well have had a context and made no call.
-    users = run.observer.status.sample.cuda_users if traces_cuda and not windowed else ()
+    if line.traces_cuda(command, setup.settings) and not windowed:
+        watched = Watched(last.cuda_users, last.cuda_forked, last.cuda_killed, stopped)
     nsys = installs.full_path(command.nsys, run.environment)
-    stopped = windowed or run.stopped_at is not None
-    return look_inside(report, nsys, run.environment, users, stopped, setup.interrupts.fd)
+    return look_inside(report, nsys, run.environment, watched, setup.scratch, setup.interrupts.fd)
 
 
 class _TrialPolicy:

@@ -20,7 +20,8 @@ _ERROR = re.compile(r"Error\b|Exception\b|(?i:\b(fatal|panic|error:))")
 
 def has_its_report(trial: Trial) -> bool:
     """True too where none is due: without nsys, or while a job that was only looked at runs on."""
-    return trial.report is None or (trial.report.state is ReportState.GOOD and trial.report.complete)
+    report = trial.report
+    return report is None or (report.state is ReportState.GOOD and report.complete and not trial.log.importer_said)
 
 
 def is_healthy(trial: Trial) -> bool:

@@ -44,7 +44,7 @@ def outcome(record: Record, trial: Trial) -> Outcome:
 def _fails_alike(trial: Trial, alone: Outcome, control: Trial, without: Outcome) -> bool:
     if app_not_launched(trial):
         return control.exit_code in (126, 127)  # as a shell says that it cannot be run
-    if not (alone.phase and alone.phase.in_app):
+    if not (alone.phase and alone.phase.in_app) or (trial.exit_code or 0) < 0:  # then nsys itself died
         return False
     unseen = trial.stop_reason in SLOWDOWN and bool(trial.standstill and trial.standstill.obstacle)
     if without.verdict is Verdict.HANG and (alone.verdict is Verdict.HANG or unseen):
@@ -112,7 +112,7 @@ def _bad_report(trial: Trial) -> Outcome | None:
     if trial.report.state is not ReportState.GOOD:
         ended_early = not trial.log.finished and trial.phase.rank < Phase.REPORT.rank and not trial.stop_reason
         return Outcome(Verdict.NO_REPORT, trial.phase if ended_early else Phase.REPORT)
-    return None if trial.report.complete else Outcome(Verdict.INCOMPLETE_REPORT, Phase.REPORT)
+    return None if claims.has_its_report(trial) else Outcome(Verdict.INCOMPLETE_REPORT, Phase.REPORT)
 
 
 def app_not_launched(trial: Trial) -> bool:

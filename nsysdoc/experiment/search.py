@@ -62,6 +62,14 @@ def next_trials(record: Record, settings: Settings, scope: Scope) -> Next:
     return Next((), wanted_more)
 
 
+def lossless_cure(record: Record, settings: Settings) -> Changes | Next:
+    """What gets a stand-in past the first trial's fault and loses no trace data: none, or trials still to run."""
+    try:
+        return _Search(History(record, settings), Scope(0)).without_loss(record.trials[0], MAX_FAULTS)
+    except _Missing as missing:
+        return Next(missing.plans)
+
+
 def foreseen(record: Record, settings: Settings, scope: Scope) -> Iterator[tuple[str, Plan]]:
     """The trials that can be told in advance, each with when it would be run."""
     yield "First, your command", Plan(Purpose.FIRST)
@@ -262,6 +270,22 @@ class _Search:
     def _breaks_like(self, broken: Trial, fault: Trial, part: Changes) -> bool:
         trial = self._run(replace(broken.plan, changes=_joined(fault.plan.changes, part)))
         return self._history.same_failure(trial, broken)
+
+    def without_loss(self, fault: Trial, faults_left: int) -> Changes:
+        record, settings = self._record, self._settings
+        groups = (
+            *(remedy for match in self._history.matches(fault) for remedy in match.remedies),
+            changes.shields(record, settings, fault),
+            changes.process_state(record),
+        )
+        for group in (group for group in groups if all(changes.keeps_all_data(change, group) for change in group)):
+            for remedy in self._bisected(fault, group, True, Purpose.REMEDY):
+                trial = self._run(Plan(Purpose.REMEDY, _joined(fault.plan.changes, remedy), True, fault.number))
+                if trial.app_started:
+                    return trial.plan.changes
+                if faults_left and (more := self.without_loss(trial, faults_left - 1)):
+                    return more
+        return ()
 
     def corner_flags(self) -> None:
         """Once turning flags off has cured the fault: the fewest that still fail, and what else they need."""

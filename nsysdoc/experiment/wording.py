@@ -1,6 +1,7 @@
 """Trials in plain words."""
 
 from nsysdoc.experiment.history import History
+from nsysdoc.faults.lost_processes import NSYS_STOPPED
 from nsysdoc.model.answer import Row
 from nsysdoc.model.process import fatal_signal
 from nsysdoc.model.record import Source
@@ -42,6 +43,8 @@ _REPORTS = {
 def headline(history: History, trial: Trial) -> str:
     verdict, phase = history.outcome(trial)
     when = f"{_WHEN.get(phase, 'before your program starts')} ({phase})" if phase else ""
+    if trial.stalled(NSYS_STOPPED):
+        return f"nsys has been stopped by a signal {when}"
     if (standstill := history.standstill) and verdict in (Verdict.HANG, Verdict.APP_PROBLEM):
         how = (
             ", with and without nsys"
@@ -57,7 +60,7 @@ def headline(history: History, trial: Trial) -> str:
             subject = "your program hangs under nsys (app-run)" if phase is Phase.APP_RUN else f"nsys hangs {when}"
             return subject if history.record.source is Source.ATTACH else f"{subject}, {_seen_after(trial)}"
         case Verdict.CRASH | Verdict.FAILURE:
-            return _bad_ending(trial, when, by_app=phase is Phase.APP_RUN)
+            return _bad_ending(trial, when, by_app=phase is Phase.APP_RUN and (trial.exit_code or 0) > 0)
         case Verdict.INCONCLUSIVE:
             return _inconclusive(trial, history.standstill)
     return _HEADLINES[verdict]

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator
 
 from nsysdoc.faults.core.evidence import Evidence, Sign
-from nsysdoc.faults.core.family import PRESENT, Family, Trait
+from nsysdoc.faults.core.family import BEFORE_APP, PRESENT, Family, Trait
 from nsysdoc.model.answer import Check, CheckStatus
 from nsysdoc.model.record import Host
 from nsysdoc.model.terms import Verdict
@@ -14,6 +14,10 @@ _PERF = "perf_event_open syscall available: "
 family = Family(120, [f"{_PERF}Fail"])
 _FLOORS = {"nofile": 256, "nproc": 64, "as": 8 << 30, "fsize": 1 << 30}
 _MEMORY_FLOOR = 1 << 30
+_THREADS_CURE = (
+    "Docker before 20.10.10 refuses clone3, which newer images use: update it, or run with --security-opt "
+    "seccomp=unconfined. Otherwise raise `ulimit -u` or the container's limit on pids."
+)
 
 
 @family.rule(
@@ -28,6 +32,28 @@ def no_perf(seen: Evidence) -> Sign | None:
     if f"{_PERF}Fail" not in seen.host.status or seen.command.value("sample") == "none":
         return None
     return Sign([f"nsys status -e: {_PERF}Fail"], mechanism_seen=True)
+
+
+@family.rule(
+    "threads-refused",
+    phases=BEFORE_APP,
+    seen_as="nsys aborts as it starts, and nsysdoc cannot start a thread either.",
+    title="No thread can be started here{why}, and nsys needs many",
+    advice=_THREADS_CURE,
+)
+def no_threads(seen: Evidence) -> Sign | None:
+    if not seen.host.threads_refused:
+        return None
+    why = ", most likely because a seccomp filter answers clone3 with EPERM" * bool(seen.host.seccomp)
+    return Sign(
+        ["nsysdoc's own test thread was refused too", *seen.complaint], {"why": why}, mechanism_seen=True, hopeless=True
+    )
+
+
+@family.check(55)
+def threads(host: Host) -> Iterator[Check]:
+    if host.threads_refused:
+        yield Check("threads", CheckStatus.FAILURE, "none can be started", _THREADS_CURE)
 
 
 @family.check(60)

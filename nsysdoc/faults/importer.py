@@ -7,7 +7,8 @@ from nsysdoc.faults.core.evidence import Evidence, Sign
 from nsysdoc.faults.core.family import Family, Trait
 from nsysdoc.model.answer import Check, CheckStatus
 from nsysdoc.model.command import Change, Changes, Edit
-from nsysdoc.model.record import Host
+from nsysdoc.model.record import Host, Record
+from nsysdoc.model.terms import Verdict
 from nsysdoc.model.trial import ReportState
 from nsysdoc.nsys import changes
 
@@ -45,6 +46,37 @@ def _remedies(seen: Evidence) -> Iterator[Changes]:
     for other in seen.host.other_installs:
         if other.importer and not other.importer_error:
             yield (Change(Edit.NSYS, value=other.path),)
+
+
+@family.rule(
+    "importer-complained",
+    verdicts=[Verdict.INCOMPLETE_REPORT],
+    seen_as="`Importation succeeded with non-fatal errors`, and the .qdstrm stays beside the report.",
+    title="nsys's importer met errors in the raw data, so events may be missing from the report",
+    advice="Keep the .qdstrm file, and trace less: one tracer's bad events can cost the others theirs. With JAX, "
+    "leave out nvtx.",
+    remedies=[(Change(Edit.UNTRACE, "nvtx"),)],
+)
+def complained(seen: Evidence) -> Sign | None:
+    return Sign(_quoted(seen), mechanism_seen=True) if seen.trial.log.importer_said else None
+
+
+def _quoted(seen: Evidence) -> list[str]:
+    lines = [" ".join(text.split()) for text in seen.trial.log.importer_said.splitlines() if re.search("[a-z]", text)]
+    telling = [text for text in lines[1:] if re.search(r"(?i)error|fail|wrong|cannot", text)] or lines[1:]
+    return [f"the importer said: {text[:240]}" for text in dict.fromkeys((*lines[:1], *telling[:2]))]
+
+
+@family.forewarn
+def cannot_import(record: Record) -> Iterator[str]:
+    own = record.host.nsys
+    usable = [one for one in (own, *record.host.other_installs) if one.importer and not one.importer_error_clean]
+    if own.version and not any(one.version == own.version for one in usable):
+        trouble = f"cannot start ({own.importer_error_clean})" if own.importer else "is missing"
+        cure = (
+            "Install libdw1 (RHEL: elfutils-libs) before the run ends, or convert" if "libdw" in trouble else "Convert"
+        )
+        yield f"nsys's importer {trouble}, so this run will leave only a .qdstrm file. {cure} it on another machine."
 
 
 @family.check(10)

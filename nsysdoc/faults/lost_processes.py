@@ -1,18 +1,22 @@
 """Runs in which one of nsys's own processes dies: the agent, the launcher or the CLI."""
 
+import signal
 from collections.abc import Iterator
 
 from nsysdoc.faults.core.evidence import Evidence, Sign
-from nsysdoc.faults.core.family import Condition, Family
+from nsysdoc.faults.core.family import FAULTS, Condition, Family
 from nsysdoc.faults.core.moment import Moment
 from nsysdoc.model.command import FRESH_TMPDIR, NO_SAMPLING
-from nsysdoc.model.process import Role, fatal_signal
+from nsysdoc.model.process import Role, signal_name
 from nsysdoc.model.record import Source
 from nsysdoc.model.terms import Phase, Verdict
 from nsysdoc.nsys import changes, false_starts, layout
 
 family = Family(55, [*false_starts.MESSAGES, "nsys-launcher", "--start-agent", "--session-name"])
 LAUNCHER_DIED = family.stall("launcher-died", needs_nsys=True)
+NSYS_STOPPED = family.stall("nsys-stopped", needs_nsys=True)
+_NAMES = {Role.CLI: "nsys", Role.AGENT: "nsys's agent", Role.LAUNCHER: "nsys-launcher", Role.TEE: "nsys-tee"}
+_CRASHES = (signal.SIGSEGV, signal.SIGABRT, signal.SIGBUS, signal.SIGILL, signal.SIGFPE, signal.SIGSYS, signal.SIGXFSZ)
 
 family.rule_for_text(
     "agent-dies-at-start",
@@ -82,16 +86,40 @@ def agent_lost(seen: Evidence) -> Sign | None:
 
 @family.rule(
     "nsys-killed",
-    reported=True,
-    seen_as="nsys dies of SIGKILL or SIGTERM, and the report is empty or missing.",
-    title="Something killed nsys before it had written the report",
-    advice="Ray, Slurm and the out-of-memory killer do that. Stop the session first, and give it time to write.",
+    verdicts=[*FAULTS, Verdict.INCONCLUSIVE],
+    seen_as="One of nsys's own processes dies of a signal from outside.",
+    title="{signal} killed {victim}; your program is not at fault",
+    advice="SIGKILL comes from Ray, Slurm or the out-of-memory killer, SIGHUP from a closed terminal, and SIGPIPE from "
+    "a reader that has gone. Stop the session first, and give it time to write.",
 )
 def nsys_killed(seen: Evidence) -> Sign | None:
-    code = seen.trial.exit_code or 0
-    if fatal_signal(code) not in ("SIGKILL", "SIGTERM") or code > 0:
+    zombies = ((one.role, (one.exit_status or 0) & 0x7F) for one in seen.snapshot.having(*_NAMES) if one.dead)
+    deaths = [(Role.CLI, -(seen.trial.exit_code or 0)), (Role.AGENT, seen.trial.agent_signal), *zombies]
+    for role, number in deaths:
+        if number > 0 and number not in _CRASHES:
+            values = {"signal": signal_name(number), "victim": _NAMES[role]}
+            return Sign([f"{_NAMES[role]} died of {signal_name(number)}"], values, mechanism_seen=True)
+    return None
+
+
+@family.in_session
+def held_still(now: Moment) -> Iterator[Condition]:
+    if any(process.state == "T" for process in now.sample.having(*_NAMES)):
+        yield Condition(NSYS_STOPPED, now.limits.proof)
+
+
+@family.rule(
+    "nsys-stopped",
+    seen_as="One of nsys's own processes is in state T.",
+    title="A signal such as SIGSTOP or Ctrl-Z has stopped {victim}; your program is not at fault",
+    advice="`kill -CONT {pid}` resumes it. In a background job, reading from the terminal stops nsys too.",
+)
+def nsys_stopped(seen: Evidence) -> Sign | None:
+    held = next((process for process in seen.snapshot.having(*_NAMES) if process.state == "T"), None)
+    if held is None or not seen.trial.stall:
         return None
-    return Sign([f"nsys itself died of {fatal_signal(code)}"])
+    values = {"victim": _NAMES[held.role], "pid": str(held.pid)}
+    return Sign([f"{held.name} {held.pid} is stopped"], values, mechanism_seen=True, hopeless=True)
 
 
 @family.rule(

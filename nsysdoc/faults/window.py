@@ -1,8 +1,11 @@
 """A capture range or a delay that never lets collection begin."""
 
+from collections.abc import Iterator
+
 from nsysdoc.faults.core.evidence import Evidence, Sign
 from nsysdoc.faults.core.family import Family
 from nsysdoc.model.command import Change, Changes, Edit
+from nsysdoc.model.record import Record
 from nsysdoc.model.terms import Verdict
 from nsysdoc.model.trial import ReportState
 from nsysdoc.nsys import flags
@@ -61,3 +64,13 @@ def late_start(seen: Evidence) -> Sign | None:
 )
 def window_not_reached(seen: Evidence) -> Sign | None:
     return Sign(mechanism_seen=True) if seen.trial.stop_reason and _never_collected(seen) else None
+
+
+@family.forewarn
+def ends_this_rank(record: Record) -> Iterator[str]:
+    command, rank = record.command, record.host.rank
+    timed = flags.seconds_of(command, "duration") > 0
+    ranged = flags.has_capture_range(command) and "shutdown" in command.value("capture-range-end", "stop-shutdown")
+    if rank and rank.size > 1 and (timed or ranged) and command.value("kill").lower() != "none":
+        end = "--duration is over" if timed else "the capture range ends"
+        yield f"when {end}, nsys ends this rank, and its peers wait for it or are killed. Add --kill=none."

@@ -10,12 +10,12 @@ import socket
 import struct
 import time
 from collections.abc import Mapping
-from concurrent.futures import Future, ThreadPoolExecutor, wait
 from typing import Any
 
 from msgspec.structs import replace
 
 from nsysdoc.host import folders, installs, proc
+from nsysdoc.host.background import Background, threads_refused
 from nsysdoc.host.inherited import inherited
 from nsysdoc.host.inputs import kind_of
 from nsysdoc.host.keeper import ask
@@ -53,6 +53,7 @@ def quick_facts(nsys: str, environment: Mapping[str, str], pid: int | None = Non
         uid=int(status.get("Uid", "0").split()[0]),
         capabilities=tuple(name for name, bit in _CAPABILITIES.items() if capabilities >> bit & 1),
         seccomp=_number(status.get("Seccomp", "")),
+        threads_refused=not pid and threads_refused(),
         perf_paranoid=_number(proc.read("/proc/sys/kernel/perf_event_paranoid")),
         limits={name: _limit(name, pid) for name in _LIMITS},
         memory_limit=_number(proc.read("/sys/fs/cgroup/memory.max"))
@@ -80,11 +81,11 @@ class SlowFacts:
         self._nsys, self._environment, self._all_installs = nsys, environment, all_installs
         self._started = time.monotonic()
         self._given_up, self._give_up = os.pipe()
-        self._pool = ThreadPoolExecutor(3)
-        self._probes: dict[str, Future[dict[str, Any]]] = {
-            "nsys --version": self._pool.submit(self._installs),
-            "nsys status -e": self._pool.submit(self._status),
-            "nvidia-smi": self._pool.submit(self._gpus),
+        self._versions = Background(self._installs)
+        self._probes = {
+            "nsys --version": self._versions,
+            "nsys status -e": Background(self._status),
+            "nvidia-smi": Background(self._gpus),
         }
 
     def __enter__(self) -> "SlowFacts":
@@ -92,26 +93,25 @@ class SlowFacts:
 
     def __exit__(self, *_: object) -> None:
         os.close(self._give_up)
-        self._pool.shutdown()
+        for probe in self._probes.values():
+            probe.wait(PROBE_SECONDS)
         os.close(self._given_up)
+
+    @property
+    def knows_installs(self) -> bool:
+        return self._versions.result is not None
 
     def added_to(self, host: Host, until: float = 0.0) -> Host:
         """With what has come in by `until` seconds after the start."""
-        wait(self._probes.values(), max(self._started + until - time.monotonic(), 0))
-        wait([self._probes["nsys --version"]], 1.0)  # rules need this one
-        answered = {
-            name: probe.result() for name, probe in self._probes.items() if probe.done() and not probe.exception()
-        }
+        for probe in self._probes.values():
+            probe.wait(self._started + until - time.monotonic())
+        self._versions.wait(1.0)  # rules need this one
+        answered = {name: probe.result for name, probe in self._probes.items() if probe.result}
         facts = {key: value for found in answered.values() for key, value in found.items()}
-        return replace(host, **facts, unanswered=tuple(name for name in self._probes if not answered.get(name)))
+        return replace(host, **facts, unanswered=tuple(name for name in self._probes if name not in answered))
 
     def _installs(self) -> dict[str, Any]:
-        own = installs.examine(self._nsys, self._environment)
-        others = []
-        if self._all_installs or own.importer_error or not own.importer:
-            paths = map(os.path.realpath, installs.all_installs(self._environment))
-            others = [installs.examine(path, self._environment) for path in paths if path != self._nsys][:4]
-        return {"nsys": own, "other_installs": tuple(others)}
+        return install_facts(self._nsys, self._environment, all_installs=self._all_installs)
 
     def _status(self) -> dict[str, Any]:
         said = ask([self._nsys, "status", "-e"], self._environment, PROBE_SECONDS, wake=self._given_up)
@@ -131,6 +131,16 @@ class SlowFacts:
         }
         listed = ask([program, "-L"], self._environment, PROBE_SECONDS, wake=self._given_up).text
         return {**found, "gpus": tuple(re.findall(r"^GPU \d+: (.*?) \(UUID", listed, re.MULTILINE))}
+
+
+def install_facts(nsys: str, environment: Mapping[str, str], *, all_installs: bool = False) -> dict[str, Any]:
+    """Fields of Host. Other installs are looked for only where this one is not whole."""
+    own = installs.examine(nsys, environment)
+    others = []
+    if all_installs or own.importer_error or not own.importer:
+        paths = map(os.path.realpath, installs.all_installs(environment))
+        others = [installs.examine(path, environment) for path in paths if path != nsys][:4]
+    return {"nsys": own, "other_installs": tuple(others)}
 
 
 def lock_holder(host: Host) -> str:

@@ -4,34 +4,26 @@ import contextlib
 import os
 import shutil
 import tempfile
-import threading
 from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import TypeVar
 
 from nsysdoc.errors import HostError
+from nsysdoc.host.background import Background
+from nsysdoc.host.log_folder import ROOMY
 from nsysdoc.model.command import Command
 from nsysdoc.model.record import Folder, Output, OutputState
 from nsysdoc.nsys import output
 
 T = TypeVar("T")
-ROOMY = 256 << 20
 CRAMPED = 1 << 20
 NO_ANSWER = "it does not answer"
 
 
 def bounded(work: Callable[[], T], seconds: float, otherwise: T) -> T:
     """A call stuck in the kernel cannot be interrupted, only left behind."""
-    results: list[T] = []
-
-    def attempt() -> None:
-        with contextlib.suppress(OSError):
-            results.append(work())
-
-    thread = threading.Thread(target=attempt, daemon=True)
-    thread.start()
-    thread.join(seconds)
-    return results[0] if results else otherwise
+    result = Background(work).wait(seconds)
+    return otherwise if result is None else result
 
 
 def look_at(path: str) -> Folder:
@@ -93,11 +85,6 @@ def scratch(parent: str) -> Iterator[Path]:
         yield Path(folder)
     finally:
         shutil.rmtree(folder, ignore_errors=True)
-
-
-def trial_folder(scratch: Path, number: int) -> Path:
-    """All that is in it goes into the bundle."""
-    return scratch / "trials" / f"{number:02}"
 
 
 def output_of(command: Command, environment: Mapping[str, str], folder_of_run: str = "") -> Output:

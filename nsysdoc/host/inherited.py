@@ -8,7 +8,6 @@ from functools import cache
 from typing import NamedTuple
 
 from nsysdoc.host import proc
-from nsysdoc.model.process import has_signal
 
 
 class Inherited(NamedTuple):
@@ -28,8 +27,8 @@ def inherited() -> Inherited:
     environment = _saved_environment() or proc.environment(os.getpid()) or dict(os.environ)
     # Python ignores these two whatever it was given.
     numbers = sorted(set(range(1, 32)) - {signal.SIGPIPE, signal.SIGXFSZ})
-    mask = proc.signals(proc.status(f"/proc/{os.getpid()}")).ignored
-    ignored = tuple(n for n in numbers if has_signal(mask, n) or signal.getsignal(n) is signal.SIG_IGN)
+    mask = proc.signal_mask(proc.status(f"/proc/{os.getpid()}"), "SigIgn")
+    ignored = tuple(n for n in numbers if mask >> (n - 1) & 1 or signal.getsignal(n) is signal.SIG_IGN)
     blocked = tuple(sorted(map(int, signal.pthread_sigmask(signal.SIG_BLOCK, []))))
     if signal.SIGCHLD in ignored:  # or every child would seem to exit with 0
         signal.signal(signal.SIGCHLD, signal.SIG_DFL)
@@ -58,7 +57,7 @@ class Interrupts:
     """Notes signals instead of raising, so that no cleanup is ever cut in half. `fd` is readable while any is noted."""
 
     def __init__(self, numbers: Iterable[int] = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)) -> None:
-        self.noted: list[int] = []
+        self._noted: list[int] = []
         self._numbers = [n for n in numbers if n != signal.SIGHUP or n not in inherited().ignored]
 
     def __enter__(self) -> "Interrupts":
@@ -75,16 +74,20 @@ class Interrupts:
         os.close(self._wake)
 
     @property
+    def noted(self) -> list[int]:
+        return self._noted
+
+    @property
     def name(self) -> str:
         return signal.Signals(self.noted[0]).name if self.noted else ""
 
     def take(self) -> list[int]:
         with contextlib.suppress(BlockingIOError):
             os.read(self.fd, 4096)
-        taken, self.noted = self.noted, []
+        taken, self._noted = self._noted, []
         return taken
 
     def _note(self, number: int, _frame: object) -> None:
-        self.noted.append(number)
+        self._noted.append(number)
         with contextlib.suppress(BlockingIOError):
             os.write(self._wake, b"!")

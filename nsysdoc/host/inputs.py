@@ -8,6 +8,7 @@ import stat
 import threading
 from collections.abc import Iterator
 
+from nsysdoc.host.background import threads_refused
 from nsysdoc.host.inherited import inherited
 
 MAX_REPLAY = 64 << 20
@@ -36,7 +37,7 @@ class Inputs:
             if not self._inputs:
                 yield {0: stack.enter_context(open(os.devnull, "rb")).fileno()}
             else:
-                wanted = (one for one in self._inputs if one.descriptor or not os.isatty(0))
+                wanted = (one for one in self._inputs if one.descriptor or not os.isatty(0) or threads_refused())
                 yield {one.descriptor: stack.enter_context(one.afresh()) for one in wanted}
 
 
@@ -54,7 +55,7 @@ class _Input:
     def afresh(self) -> Iterator[int]:
         if self._kind == "file":
             os.lseek(self.descriptor, self._offset, os.SEEK_SET)
-        if self._kind != "pipe":
+        if self._kind != "pipe" or threads_refused():
             copy = os.dup(self.descriptor)
             try:
                 yield copy

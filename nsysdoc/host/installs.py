@@ -68,8 +68,8 @@ def bare_environment(nsys: str) -> dict[str, str]:
         return BARE
 
 
-def known_flags(nsys: str) -> tuple[str, ...]:
-    return flags_in_help(ask([nsys, "profile", "--help"], bare_environment(nsys), _TIMEOUT).text)
+def known_flags(nsys: str, verb: str = "profile") -> tuple[str, ...]:
+    return flags_in_help(ask([nsys, verb, "--help"], bare_environment(nsys), _TIMEOUT).text)
 
 
 def version_of(nsys: str) -> str:

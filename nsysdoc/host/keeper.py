@@ -9,7 +9,7 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -28,7 +28,50 @@ class Dispositions(NamedTuple):
     blocked: tuple[int, ...] = ()
 
 
-class Keeper:
+class KeeperLink:
+    """What can be done by whoever holds a keeper's socket."""
+
+    def __init__(self, channel: socket.socket) -> None:
+        self.channel = channel
+        self.exit_code: int | None = None
+        self.child = 0
+        self.killed: dict[int, int] = {}  # the signal of each orphan that died of one
+        self._heard = b""
+
+    def wait(self, seconds: float, *, wake: int | None = None) -> int | None:
+        """The exit code, negative for a signal, or None if it still runs. Returns early once `wake` is readable."""
+        if self.exit_code is None and not self._listen(seconds, wake) and self.exit_code is None:
+            self.exit_code = -9  # someone killed the keeper
+        return self.exit_code
+
+    def signal(self, number: int) -> None:
+        with contextlib.suppress(OSError):
+            self.channel.sendall(bytes([number]), socket.MSG_NOSIGNAL)
+
+    def _listen(self, seconds: float, wake: int | None = None) -> bool:
+        """Take what the keeper has to say. False once it is gone."""
+        poller = select.poll()
+        for source in (self.channel.fileno(), *([wake] if wake is not None else [])):
+            poller.register(source, select.POLLIN)
+        if self.channel.fileno() not in dict(poller.poll(max(seconds, 0) * 1000)):
+            return True
+        try:
+            said = self.channel.recv(4096)
+        except OSError:
+            return False
+        *lines, self._heard = (self._heard + said).split(b"\n")
+        for line in lines:
+            match line.split():
+                case [b"started", pid]:
+                    self.child = int(pid)
+                case [b"exited", code]:
+                    self.exit_code = int(code)
+                case [b"killed", pid, number]:
+                    self.killed[int(pid)] = int(number)
+        return bool(said)
+
+
+class Keeper(KeeperLink):
     """One running command. Leaving the `with` block kills whatever is left of it."""
 
     def __init__(
@@ -38,21 +81,20 @@ class Keeper:
         streams: Mapping[int, int],
         *,
         terminal: "Terminal | None" = None,
-        transparent: bool = False,
+        share: Callable[[socket.socket], None] | None = None,
         signals: Dispositions | None = None,
         scratch: Path | None = None,
     ) -> None:
         """`streams` maps its descriptors to ours. Of 0, 1 and 2, one left out is the terminal, or else our own.
 
-        A transparent command inherits all our descriptors, as launchers expect.
+        `share` is for a user's job, and is given the keeper's socket before that starts. Such a job inherits all our
+        descriptors, as launchers expect, and runs on if nsysdoc is killed.
         `scratch` is removed if nsysdoc is killed.
         """
-        self.exit_code: int | None = None
-        self.child = 0
+        ours, theirs = socket.socketpair()
+        super().__init__(ours)
         self._terminal = terminal
         self._process: subprocess.Popen[bytes] | None = None
-        self._heard = b""
-        self._channel, theirs = socket.socketpair()
         passed = [theirs.fileno(), *set(streams.values())]
         keeper = [sys.executable, "-I", "-S", keeper_main.__file__, str(theirs.fileno())]
         own_env = {name: value for name, value in os.environ.items() if name not in ("LD_PRELOAD", "LD_AUDIT")}
@@ -61,6 +103,7 @@ class Keeper:
             "env": {os.fsencode(name): os.fsencode(value) for name, value in env.items()},
             "scratch": os.fsencode(scratch or ""),
             "streams": dict(streams),
+            "users_job": share is not None,
             "new_session": terminal is None,
             "ignored": list(map(int, (signals or inherited()).ignored)),
             "blocked": list(map(int, (signals or inherited()).blocked)),
@@ -70,10 +113,12 @@ class Keeper:
                 if terminal:
                     self.pid = terminal.spawn(keeper, own_env, passed)
                 else:
-                    passed += inherited().descriptors if transparent else ()
+                    passed += inherited().descriptors if share else ()
                     self._process = subprocess.Popen(keeper, env=own_env, pass_fds=passed, start_new_session=True)
                     self.pid = self._process.pid
-            self._channel.sendall(marshal.dumps(spec))
+            if share:
+                share(ours)
+            ours.sendall(marshal.dumps(spec))
         except OSError as error:
             raise HostError(f"cannot start a process: {error.strerror}", "Check `ulimit -a`.") from None
         deadline = time.monotonic() + 30
@@ -89,52 +134,19 @@ class Keeper:
     def __exit__(self, *_: object) -> None:
         self.close()
 
-    def wait(self, seconds: float, *, wake: int | None = None) -> int | None:
-        """The exit code, negative for a signal, or None if it still runs. Returns early once `wake` is readable."""
-        if self.exit_code is None and not self._listen(seconds, wake) and self.exit_code is None:
-            self.exit_code = -9  # someone killed the keeper
-        return self.exit_code
-
-    def signal(self, number: int) -> None:
-        with contextlib.suppress(OSError):
-            self._channel.sendall(bytes([number]), socket.MSG_NOSIGNAL)
-
     def release(self) -> None:
         """Let the keeper go, and whatever still runs live on."""
         self.signal(keeper_main.RELEASE)
         self.close()
 
-    def linger(self) -> None:
-        """Launchers send SIGKILL soon after SIGTERM. Should it hit us, let the command finish all the same."""
-        self.signal(keeper_main.LINGER)
-
     def close(self) -> None:
         self.signal(keeper_main.END)
-        self._channel.close()
+        self.channel.close()
         if self._process:
             with contextlib.suppress(subprocess.TimeoutExpired):
                 self._process.wait(5)
         if self._terminal:
             self._terminal.close()
-
-    def _listen(self, seconds: float, wake: int | None = None) -> bool:
-        """Take what the keeper has to say. False once it is gone."""
-        poller = select.poll()
-        for source in (self._channel.fileno(), *([wake] if wake is not None else [])):
-            poller.register(source, select.POLLIN)
-        if self._channel.fileno() not in dict(poller.poll(max(seconds, 0) * 1000)):
-            return True
-        try:
-            said = self._channel.recv(256)
-        except OSError:
-            return False
-        *lines, self._heard = (self._heard + said).split(b"\n")
-        for word, number in map(bytes.split, lines):
-            if word == b"started":
-                self.child = int(number)
-            else:
-                self.exit_code = int(number)
-        return bool(said)
 
 
 def anonymous_file() -> int:

@@ -1,8 +1,8 @@
 """The keeper: a tiny process that starts one command and answers for all its descendants.
 
 It is a child subreaper, so even nsys's detached agent stays its descendant, and nothing else ever is one.
-It kills them all when told to, or when its socket closes because nsysdoc was killed. It runs as
-`python -I -S`, so it may import only the standard library.
+It kills them all when told to. When its socket closes because nsysdoc was killed, it kills a trial, and lets
+a user's job finish. It runs as `python -I -S`, so it may import only the standard library.
 """
 
 import contextlib
@@ -12,8 +12,8 @@ import select
 import signal
 import sys
 import time
-from typing import TYPE_CHECKING
 
+TYPE_CHECKING = False  # importing typing would take a third of the time to start
 if TYPE_CHECKING:
     from typing import Any
 
@@ -21,8 +21,7 @@ _PR_SET_CHILD_SUBREAPER = 36
 _CATCHABLE = set(signal.valid_signals()) - {signal.SIGKILL, signal.SIGSTOP}
 # Orders, of one byte each. Any other is a signal to pass on.
 END, RELEASE = 255, 254
-LINGER = 253  # should nsysdoc be killed from now on, give the command time to finish
-_LINGER_SECONDS = 120.0
+REPEAT = 253  # say again how the command has ended, if it has
 _TIMEOUT = 3.0  # a process stuck inside a driver cannot be killed
 
 
@@ -92,21 +91,24 @@ def _keep(channel: int) -> None:
     for source in set(spec["streams"].values()):
         os.close(source)
     _tell(channel, f"started {child}")
-    _serve(channel, woken, child, spec["scratch"])
+    _serve(channel, woken, child, spec)
 
 
-def _reap(child: int, channel: int) -> int:
-    """Returns the command's pid, or 0 once it has ended."""
+def _reap(child: int, channel: int) -> "int | None":
+    """Returns the command's exit code, if it has just ended."""
+    own = None
     with contextlib.suppress(ChildProcessError):
         while (ended := os.waitpid(-1, os.WNOHANG))[0]:
+            code = os.waitstatus_to_exitcode(ended[1])
             if ended[0] == child:
-                child = 0
-                _tell(channel, f"exited {os.waitstatus_to_exitcode(ended[1])}")
-    return child
+                own = code
+            elif code < 0:
+                _tell(channel, f"killed {ended[0]} {-code}")
+    return own
 
 
-def _serve(channel: int, woken: int, child: int, scratch: bytes) -> None:
-    grace = 0.0
+def _serve(channel: int, woken: int, child: int, spec: "dict[str, Any]") -> None:
+    ending = ""
     poller = select.poll()
     poller.register(channel, select.POLLIN)
     poller.register(woken, select.POLLIN)
@@ -114,34 +116,35 @@ def _serve(channel: int, woken: int, child: int, scratch: bytes) -> None:
         ready = dict(poller.poll())
         with contextlib.suppress(BlockingIOError):
             os.read(woken, 4096)
-        child = _reap(child, channel)
+        if (code := _reap(child, channel)) is not None:
+            child, ending = 0, f"exited {code}"
+            _tell(channel, ending)
         if channel not in ready:
             continue
         order = b""
         with contextlib.suppress(OSError):
             order = os.read(channel, 1)
         if not order:
-            return _abandoned(child, grace, scratch)
-        if order[0] == END:
-            return _end_all()
-        if order[0] == RELEASE:
-            return None
-        if order[0] == LINGER:
-            grace = _LINGER_SECONDS
+            return _abandoned(child, spec)
+        if order[0] in (END, RELEASE):
+            return _end_all() if order[0] == END else None
+        if order[0] == REPEAT:
+            _tell(channel, ending)
         elif child:
             os.kill(child, order[0])
 
 
-def _abandoned(child: int, grace: float, scratch: bytes) -> None:
-    """nsysdoc was killed, and cannot tidy up."""
-    deadline = time.monotonic() + grace
-    while child and time.monotonic() < deadline and not os.waitpid(child, os.WNOHANG)[0]:
-        time.sleep(0.1)
-    _end_all()
-    if scratch:
+def _abandoned(child: int, spec: "dict[str, Any]") -> None:
+    """nsysdoc is gone, and cannot tidy up."""
+    if not spec["users_job"]:
+        _end_all()
+    elif child:
+        while os.wait()[0] != child:
+            pass
+    if spec["scratch"]:
         import shutil
 
-        shutil.rmtree(scratch, ignore_errors=True)
+        shutil.rmtree(spec["scratch"], ignore_errors=True)
 
 
 if __name__ == "__main__":

@@ -1,15 +1,14 @@
 """What psutil does not read from /proc, or not cheaply enough to sample. A process may vanish at any time,
 and a sandbox may hide any file, so every reader returns something empty rather than raising."""
 
-import ipaddress
 import os
+import socket
 import sys
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from nsysdoc.model.process import Signals
-
 _TICK = os.sysconf("SC_CLK_TCK")
+_PF_FORKNOEXEC = 0x40
 
 
 def read(path: str, most: int = 1 << 30) -> str:
@@ -60,6 +59,7 @@ class Stat(NamedTuple):
     started: float  # seconds after boot
     faults: int  # minor page faults
     exit_status: int | None
+    only_forked: bool  # it has not called exec since
 
 
 def stat(pid: int | str, *, with_children: bool = True) -> Stat | None:
@@ -70,18 +70,17 @@ def stat(pid: int | str, *, with_children: bool = True) -> Stat | None:
     fields = rest.split()
     cpu = sum(map(int, fields[11 : 15 if with_children else 13])) / _TICK
     ending = int(fields[49]) if fields[0] == "Z" and len(fields) > 49 else None
-    return Stat(name, fields[0], int(fields[1]), cpu, int(fields[17]), int(fields[19]) / _TICK, int(fields[7]), ending)
+    started, only_forked = int(fields[19]) / _TICK, bool(int(fields[6]) & _PF_FORKNOEXEC)
+    return Stat(name, fields[0], int(fields[1]), cpu, int(fields[17]), started, int(fields[7]), ending, only_forked)
 
 
 def status(folder: str) -> dict[str, str]:
     return {key: value for key, _, value in (line.partition(":\t") for line in read(f"{folder}/status").split("\n"))}
 
 
-def signals(fields: dict[str, str]) -> Signals:
-    blocked, own, shared, caught, ignored = (
-        int(fields.get(key, "0"), 16) for key in ("SigBlk", "SigPnd", "ShdPnd", "SigCgt", "SigIgn")
-    )
-    return Signals(blocked, own | shared, caught, ignored)
+def signal_mask(fields: dict[str, str], name: str) -> int:
+    """Bit N-1 stands for signal N."""
+    return int(fields.get(name, "0"), 16)
 
 
 def argv(pid: int) -> tuple[str, ...]:
@@ -149,8 +148,8 @@ def unix_sockets(pid: int) -> dict[str, str]:
 def _address(text: str) -> str:
     host, _, port = text.partition(":")
     packed = b"".join(int(host[i : i + 8], 16).to_bytes(4, sys.byteorder) for i in range(0, len(host), 8))
-    address = ipaddress.ip_address(packed)
-    return f"{address}:{int(port, 16)}" if address.version == 4 else f"[{address}]:{int(port, 16)}"
+    address = socket.inet_ntoa(packed) if len(packed) == 4 else f"[{socket.inet_ntop(socket.AF_INET6, packed)}]"
+    return f"{address}:{int(port, 16)}"
 
 
 class FileLock(NamedTuple):

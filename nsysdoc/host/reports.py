@@ -29,7 +29,8 @@ def find_report(folder: Path, log: LogFacts) -> Report:
 
 def users_report(log: LogFacts, asked: str, since: float, *, cli_killed: bool) -> Report:
     """Of a run whose output path was the user's own. Where no log can name it, any new file that fits counts."""
-    unnamed = not log.milestones or (cli_killed and log.phase is Phase.REPORT)
+    only_ours = not log.finished and not output.varies(asked)  # the log may have been cut off
+    unnamed = not log.milestones or only_ours or (cli_killed and (log.collected or log.phase is Phase.REPORT))
     guessed = [p for p in glob.glob(output.as_glob(asked)) if os.path.getmtime(p) >= since - 1] if unnamed else []
     for path in (*reversed(log.reports), *(path for path in guessed if path.endswith(".nsys-rep"))):
         report = inspect(path)

@@ -116,6 +116,8 @@ class Sample(Frozen, frozen=True, tag="sample"):
     sessions: tuple[Session, ...] = ()
     ready: bool = False  # the program has said that it is
     cuda_users: tuple[int, ...] = ()  # all that have had a CUDA context while nsys collected
+    cuda_forked: tuple[int, ...] = ()  # those of them that were forked without exec
+    cuda_killed: tuple[int, ...] = ()  # and those that were seen to die of a signal
     look: Look | None = None
     gpus: tuple[Gpu, ...] = ()  # like `nccl`, only asked beside a look
     nccl: tuple[Launched, ...] = ()

@@ -63,6 +63,7 @@ class Host(Frozen, frozen=True):
     uid: int = 0
     capabilities: tuple[OwnText, ...] = ()  # those that matter to profiling
     seccomp: int | None = None
+    threads_refused: bool = False
     perf_paranoid: int | None = None
     limits: dict[OwnText, tuple[int, int]] = {}  # soft and hard; -1 is unlimited
     memory_limit: int | None = None

@@ -11,6 +11,7 @@ class Action(Term):
     STOPPED = "stopped"  # the program had been watched for long enough
     TIME_UP = "time-up"  # it was stopped by --observe, --timeout or the budget
     CUT_SHORT = "cut-short"  # by a signal or the budget, with no report
+    INTERRUPTED = "interrupted"  # a signal came while the job stood still
     LEFT = "left"  # it was only looked at, and runs on
 
 

@@ -102,6 +102,7 @@ class LogFacts(Frozen, frozen=True):
     last: UserText = ""
     session: OwnText = ""  # its number
     exec_error: UserText = ""  # why nsys-launcher could not become the app; from the launcher's log
+    importer_said: UserText = ""  # only if it failed, or met errors
     marks: tuple[Mark, ...] = ()  # timed from the log's first record
 
 
@@ -156,6 +157,7 @@ class Trial(Frozen, frozen=True):
     output: UserText = ""  # the end of what was printed
     stacks: UserText = ""  # only in format 1: what py-spy and gdb printed
     standstill: Standstill | None = None
+    agent_signal: int = 0  # what killed nsys's agent, where that was seen
     missed_ready: bool = False  # --ready was given, and never matched
     secret_sources: tuple[tuple[UserText, ...], ...] = ()  # words that may hold secrets; never in a bundle
     recording: Recording | None = None  # a bundle stores it in a file of its own

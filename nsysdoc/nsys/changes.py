@@ -115,6 +115,12 @@ def price(change: Change, settings: Settings) -> Price:
     return Price(1, "")
 
 
+def keeps_all_data(change: Change, together: Changes) -> bool:
+    """Whether the program runs as before, and nsys traces all that was asked for."""
+    renames = change.edit is Edit.UNTRACE and any(other.edit is Edit.TRACE for other in together)
+    return renames or change.edit not in (Edit.UNTRACE, Edit.SET_FLAG, Edit.UNSET_FLAG, Edit.DROP, Edit.MKDIR)
+
+
 def cost(changes: Iterable[Change], settings: Settings) -> int:
     return sum(price(change, settings).cost for change in changes)
 

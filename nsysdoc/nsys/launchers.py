@@ -19,12 +19,18 @@ PROGRAMS = ("mpirun", "mpiexec", "orterun", "orted", "prterun", "prted", "mpiexe
 
 
 def rank_of(environment: Mapping[str, str]) -> Rank | None:
+    if environment.get("SLURM_STEP_ID", "").isdecimal() and len(environment["SLURM_STEP_ID"]) < 10:  # not a shell's
+        environment = {"SLURM_STEP_NUM_TASKS": environment.get("SLURM_NTASKS", ""), **environment}
     ranks = [
         Rank(launcher, int(environment[rank]), int(environment[size]))
         for launcher, rank, size in _LAUNCHERS
         if all(environment.get(name, "").isdecimal() and len(environment[name]) < 10 for name in (rank, size))
     ]
     return innermost(ranks)
+
+
+def rank_variable(rank: Rank) -> str:
+    return next(variable for launcher, variable, _ in _LAUNCHERS if launcher == rank.launcher)
 
 
 def innermost(ranks: Iterable[Rank]) -> Rank | None:

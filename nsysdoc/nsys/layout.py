@@ -71,15 +71,15 @@ def session_of(sample: Sample) -> str:
     return next(filter(None, [*names, *(f"profile-{cli.pid}" for cli in sample.having(Role.CLI))]), "")
 
 
-def primary_ended(sample: Sample, app_pid: int | None) -> bool:
-    """Whether the app's own first process is over, whatever became of its threads and children."""
-    apps = sample.having(Role.APP)
+def primary(sample: Sample, app_pid: int | None) -> Process | None:
+    """The app's own first process, unless that is over, whatever became of its threads and children."""
+    apps = [app for app in sample.having(Role.APP) if app.state != "Z"]
     if app_pid is not None:
-        return not any(app.pid == app_pid and app.state != "Z" for app in apps)
+        return next((app for app in apps if app.pid == app_pid), None)
     launchers = {launcher.pid for launcher in sample.having(Role.LAUNCHER)}
     tee = min((tee.pid for tee in sample.having(Role.TEE)), default=None)
     # The launcher forks the app, then the tee. Any later child of it is an adopted orphan.
-    return not any(app.ppid in launchers and app.state != "Z" and (tee is None or app.pid < tee) for app in apps)
+    return next((app for app in apps if app.ppid in launchers and (tee is None or app.pid < tee)), None)
 
 
 def phase_without_log(sample: Sample) -> Phase:
@@ -92,7 +92,7 @@ def phase_without_log(sample: Sample) -> Phase:
             return Phase.APP_LAUNCH if sample.living(Role.LAUNCHER) else Phase.REPORT
         if all(app.name == "nsys-launcher" for app in apps):
             return Phase.APP_LAUNCH
-        return Phase.APP_EXIT if primary_ended(sample, None) else Phase.APP_RUN
+        return Phase.APP_RUN if primary(sample, None) else Phase.APP_EXIT
     if sample.having(Role.AGENT_LAUNCHER):
         return Phase.AGENT_START
     return Phase.AGENT_CONNECT if sample.having(Role.AGENT) else Phase.PREFLIGHT

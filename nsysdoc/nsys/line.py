@@ -103,6 +103,10 @@ def tracers(command: Command, settings: Settings) -> list[str]:
     return [name for name in typed.split(",") if name not in ("", "none")] if typed else list(settings.default_tracers)
 
 
+def traces_cuda(command: Command, settings: Settings) -> bool:
+    return any(name.startswith("cuda") for name in tracers(command, settings))
+
+
 def edited(command: Command, changes: Changes, settings: Settings, *, stand_in: bool = False) -> Command:
     """The command with the changes to its flags, its nsys and its app applied."""
     flags, filed = list(command.flags), command.filed

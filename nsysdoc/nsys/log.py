@@ -40,22 +40,9 @@ class Harmless(Strict, frozen=True):
     why: str
 
 
-class _Config(Strict, frozen=True):
-    full: str
-    lean: str
-    trial: str
-    harmless: tuple[Harmless, ...]
-
-
 @cache
-def _config() -> _Config:
-    return load("nvlog.yaml", _Config)
-
-
-def config_text(folder: str, *, full: bool, bounded: bool = False) -> str:
-    """A `bounded` log does not grow while the app runs."""
-    lean = _config().lean if bounded else _config().trial + _config().lean
-    return (_config().full if full else lean).replace("@FOLDER@", folder)
+def _harmless() -> tuple[Harmless, ...]:
+    return load("nvlog.yaml", dict[str, tuple[Harmless, ...]])["harmless"]
 
 
 class LogReader:
@@ -79,6 +66,8 @@ class LogReader:
         self.harmless: Counter[Harmless] = Counter()
         self._version = self._last = self._block = self._session = ""
         self._collected = self._app_failed = self._finished = self._in_status = self._misplaced = False
+        self.results = 0  # how many reports nsys has finished
+        self._importer_said = ""
         self.progress = 0  # of the import, in percent
         self._reports: deque[str] = deque(maxlen=64)
         self._streams: deque[str] = deque(maxlen=64)
@@ -113,6 +102,7 @@ class LogReader:
             tuple(self._errors),
             self._last,
             self._session,
+            importer_said=self._importer_said,
             marks=tuple(Mark(phase, round(at, 3)) for phase, at in self.marks.items()),
         )
 
@@ -156,7 +146,7 @@ class LogReader:
             self._milestones.append(self._last)
 
     def _complaint(self, severity: str, text: str) -> None:
-        known = next((entry for entry in _config().harmless if re.search(entry.pattern, text[:300])), None)
+        known = next((entry for entry in _harmless() if re.search(entry.pattern, text[:300])), None)
         if known:
             self.harmless[known] += 1
         elif severity != "W":
@@ -185,21 +175,26 @@ class LogReader:
             self._block = line[:-2]
             self.steps += 1
             self._finished |= self._block == "result_ready"
+            self.results += self._block == "result_ready"
             self._misplaced |= self._block == "file_creation_error"
             if self._block == "process_exit":
                 self.app_ended = True
                 if self.phase is Phase.APP_RUN:
                     self._reach(Phase.APP_EXIT)
         elif field := _FIELD.match(line[:4096]):
-            name, value = field.groups()
-            if self._block == "process_exit":
-                self._app_failed |= value != "0"
-            elif name == "qdrep_path":
-                self._reports.append(_unescape(value))
-            elif name == "progress" and value.isdecimal():
-                self.progress = int(value[:3])
-            elif name in ("path", "filename") and value.endswith(".qdstrm"):
-                self._streams.append(_unescape(value))
+            self._field(*field.groups())
+
+    def _field(self, name: str, value: str) -> None:
+        if self._block == "process_exit":
+            self._app_failed |= value != "0"
+        elif name == "qdrep_path":
+            self._reports.append(_unescape(value))
+        elif name == "progress" and value.isdecimal():
+            self.progress = int(value[:3])
+        elif name in ("path", "filename") and value.endswith(".qdstrm"):
+            self._streams.append(_unescape(value))
+        elif self._block == "qdstrm_importation" and name in ("reason", "output"):
+            self._importer_said = f"{self._importer_said}\n{_unescape(value)}".strip()[:2000]
 
 
 def exec_error(text: str) -> str:
@@ -210,8 +205,12 @@ def exec_error(text: str) -> str:
     return reason[1] if reason else "no reason is given"
 
 
+def _unescaped(found: re.Match[bytes]) -> bytes:
+    return bytes([int(found[1], 8)]) if len(found[1]) == 3 else {b"n": b"\n", b"t": b"\t"}.get(found[1], found[1])
+
+
 def _unescape(text: str) -> str:
     """Undo protobuf's C escapes."""
     raw = text.encode(errors="replace")
-    plain = re.sub(rb"\\([0-3][0-7]{2}|.)", lambda m: bytes([int(m[1], 8)]) if len(m[1]) == 3 else m[1], raw)
+    plain = re.sub(rb"\\([0-3][0-7]{2}|.)", _unescaped, raw)
     return plain.decode(errors="surrogateescape")

@@ -6,18 +6,11 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
+from nsysdoc.host.log_folder import takes_no_more
 from nsysdoc.model.process import Role, Sample, Session
 from nsysdoc.model.trial import LogFacts
-from nsysdoc.nsys.log import LogReader, config_text, exec_error
+from nsysdoc.nsys.log import LogReader, exec_error
 from nsysdoc.observe.probe import Occasion
-
-
-def prepare_log(folder: Path, *, full: bool, bounded: bool = False) -> Path:
-    """Make a log folder, without which nsys silently logs nothing, and return the config that names it."""
-    (folder / "nvlogs").mkdir(parents=True)
-    config = folder / "nvlog.config"
-    config.write_text(config_text(str(folder / "nvlogs"), full=full, bounded=bounded))
-    return config
 
 
 class _Followed:
@@ -45,6 +38,8 @@ class NvlogProbe:
         self._logs: dict[int, _Followed] = {}
 
     def __call__(self, sample: Sample, occasion: Occasion) -> Sample:
+        if self.folder and takes_no_more(self.folder):  # a log that stops would make nsys seem to have stopped
+            self.folder, self._logs = None, {}
         if self.folder:
             with contextlib.suppress(OSError):
                 self._find_logs(self.folder, occasion.before.sample)

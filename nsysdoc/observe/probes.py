@@ -18,7 +18,12 @@ from nsysdoc.observe.tree import Tree
 
 
 def standard(
-    tree: Tree, pace: Pace, wake: int, logs: NvlogProbe | None = None, outputs: Sequence[Path] = ()
+    tree: Tree,
+    pace: Pace,
+    wake: int,
+    logs: NvlogProbe | None = None,
+    outputs: Sequence[Path] = (),
+    cuda: CudaProbe | None = None,
 ) -> list[Probe]:
     return [
         *([logs] if logs else []),
@@ -26,7 +31,7 @@ def standard(
         startup.session_lock,
         startup.loopback,
         OutputProbe(outputs),
-        CudaProbe(),
+        cuda or CudaProbe(),
         StackProbe(pace, wake),
         GpuProbe(inherited().environment, wake),
         nccl,

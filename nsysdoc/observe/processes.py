@@ -13,7 +13,7 @@ from nsysdoc.model.terms import Phase, Wait
 from nsysdoc.nsys import layout
 from nsysdoc.observe.probe import Occasion
 from nsysdoc.observe.tree import Tree
-from nsysdoc.observe.waits import wait_of
+from nsysdoc.observe.waits import signals_of, wait_of
 
 MAX_THREADS = 512  # a process with more is not looked into, and so never called deadlocked
 _MAY_SERVE = (Wait.POLL, Wait.EVENT, Wait.UNKNOWN)
@@ -52,7 +52,7 @@ class ProcessProbe:
         logged, earlier = ({session.id: session for session in one.sessions} for one in (sample, before))
         numbers = {self._tree.sole_session, *(process.session for process in sample.processes if not process.dead)}
         sessions = tuple(
-            _settled(logged.get(number) or earlier.get(number) or Session(number), sample)
+            _settled(logged.get(number) or _unlogged(earlier.get(number) or Session(number)), sample)
             for number in sorted(numbers - {NO_SESSION})
         )
         return replace(
@@ -76,7 +76,7 @@ class ProcessProbe:
             if "State" not in fields:
                 continue
             if tid == pid:
-                process = replace(process, signals=proc.signals(fields))
+                process = replace(process, signals=signals_of(fields))
             switches = int(fields.get("voluntary_ctxt_switches", 0)) + int(fields.get("nonvoluntary_ctxt_switches", 0))
             wait = wait_of(pid, tid, fields["State"][0], self._outside)
             threads.append(
@@ -96,12 +96,16 @@ def _rank(phase: Phase) -> int:
     return phase.rank
 
 
+def _unlogged(session: Session) -> Session:
+    return Session(session.id, session.phase)
+
+
 def _settled(session: Session, sample: Sample) -> Session:
     """With what its processes add to its log; or, without a log, with what they alone show."""
     own = replace(sample, processes=tuple(process for process in sample.processes if process.session == session.id))
     if not session.logged:
         return replace(session, phase=max(session.phase, layout.phase_without_log(own), key=_rank))
-    ended = session.phase is Phase.APP_RUN and layout.primary_ended(own, session.app_pid)
+    ended = session.phase is Phase.APP_RUN and not layout.primary(own, session.app_pid)
     return replace(session, phase=Phase.APP_EXIT) if ended else session
 
 

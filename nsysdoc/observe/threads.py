@@ -12,7 +12,7 @@ from nsysdoc.nsys import layout
 from nsysdoc.observe.frames import python_frames
 from nsysdoc.observe.members import Member
 from nsysdoc.observe.processes import MAX_THREADS
-from nsysdoc.observe.waits import stack_pointer, wait_of
+from nsysdoc.observe.waits import signals_of, stack_pointer, wait_of
 
 _STACK_SIZE = 32 << 20
 
@@ -34,7 +34,7 @@ def counted(
         listens=not files.isdisjoint(listening),
         connections=len(files & received.keys()),
         received=sum(received.get(name, 0) for name in files),
-        awaits_signal=proc.signals(proc.status(f"/proc/{process.pid}")).may_wake,
+        awaits_signal=signals_of(proc.status(f"/proc/{process.pid}")).may_wake,
     )
 
 

@@ -1,5 +1,6 @@
 """Which processes belong to a job, and what each of them is."""
 
+import contextlib
 import os
 from collections.abc import Collection, Mapping
 
@@ -47,6 +48,12 @@ class Tree:
             )  # fmt: skip
         self._known, self.started = found, {pid: stat.started for pid, stat in stats.items()}
         return found
+
+    def signal(self, pid: int, number: int, *, group: bool = False) -> None:
+        """Only if that pid still is the process of the job that was last seen."""
+        if (stat := proc.stat(pid)) and stat.started == self.started.get(pid):
+            with contextlib.suppress(OSError):
+                (os.killpg if group else os.kill)(pid, number)
 
     def _descendants(self) -> dict[int, proc.Stat]:
         alive = proc.pids()

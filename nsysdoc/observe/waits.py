@@ -6,6 +6,7 @@ import struct
 from collections.abc import Collection
 
 from nsysdoc.host import proc
+from nsysdoc.model.process import Signals
 from nsysdoc.model.terms import Wait
 
 _NUMBERS = {  # x86-64, AArch64
@@ -93,3 +94,10 @@ def _polled(pid: int, address: int, count: int) -> list[int]:
             return [entry[0] for entry in struct.iter_unpack("ihh", os.pread(memory.fileno(), 8 * count, address))]
     except (OSError, OverflowError, struct.error):
         return []
+
+
+def signals_of(fields: dict[str, str]) -> Signals:
+    blocked, own, shared, caught, ignored = (
+        proc.signal_mask(fields, name) for name in ("SigBlk", "SigPnd", "ShdPnd", "SigCgt", "SigIgn")
+    )
+    return Signals(blocked, own | shared, caught, ignored)

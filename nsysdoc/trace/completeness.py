@@ -10,6 +10,7 @@ _SPAWN = (
     "nsys cannot trace CUDA in a process that was forked without exec, even with --trace-fork-before-exec. "
     "Start workers with multiprocessing's `spawn` method; for vLLM, set VLLM_WORKER_MULTIPROC_METHOD=spawn."
 )
+_TOO_NEW = r"driver version .* is not supported by this build"
 # Findings that inform, where nothing was lost.
 _NOTES = ("graphs-recorded-whole", "no-gpu-activity", "stopped-mid-kernel")
 
@@ -30,24 +31,31 @@ class Census:
         return {pid: text for pid, text in self.messages if re.search(pattern, text)}
 
 
+@dataclass(frozen=True)
+class Watched:
+    """What was seen of the run that made a trace."""
+
+    cuda_users: Collection[int] = ()
+    forked: Collection[int] = ()  # of those, the ones that were forked without exec
+    killed: Collection[int] = ()  # and the ones that died of a signal while nsys collected
+    stopped: bool = False  # collection was ended on purpose
+
+
 def is_complete(findings: Collection[Finding]) -> bool:
     return all(finding.id in _NOTES for finding in findings)
 
 
-def missing_data(
-    census: Census, cuda_users: Collection[int] | None = None, *, stopped: bool = False
-) -> Iterator[Finding]:
-    """`cuda_users` are the processes seen to use CUDA, if the run was watched. `stopped`: it was ended on purpose."""
+def missing_data(census: Census, watched: Watched | None = None) -> Iterator[Finding]:
     if census.cut_off:
         title = "The trace is cut off or damaged, so only what comes before that was read"
         advice = "Copy it again, and let the profiler finish writing."
         yield Finding("cut-off", title, Confidence.CONFIRMED, (census.cut_off,), advice)
-    causes = list(_lost(census, cuda_users, stopped))
+    causes = [*_lost(census, watched or Watched()), *_untraced(census, watched)]
     yield from causes
     if census.graphs:
         title = f"{census.graphs} CUDA graph launches were recorded whole, so the kernels inside them have no rows"
         yield Finding("graphs-recorded-whole", title, Confidence.CONFIRMED, (), "Profile with --cuda-graph-trace=node.")
-    elif not causes and not census.kernels and cuda_users is None and not census.cut_off:
+    elif not causes and not census.kernels and watched is None and not census.cut_off:
         advice = "If the program does use a GPU, record with ProfilerActivity.CUDA, and not under nsys: only one can."
         advice = (
             "If the program does use a GPU, profile with `-t cuda` where one is visible." if census.is_nsys else advice
@@ -55,27 +63,37 @@ def missing_data(
         yield Finding("no-gpu-activity", "The trace holds no GPU kernels", Confidence.CONFIRMED, (), advice)
 
 
-def _lost(census: Census, cuda_users: Collection[int] | None, stopped: bool) -> Iterator[Finding]:
-    kernels, launches = sum(census.kernels.values()), sum(census.launches.values())
-    traced = {
-        *census.saying("CUDA injection initialized|Number of CUDA events collected"),
-        *census.kernels,
-        *census.launches,
-    }
+def feared(watched: Watched) -> Iterator[Finding]:
+    """What the run alone shows, for a report that is too large to open."""
+    for pid in sorted(watched.killed)[:1]:
+        yield _killed(pid, 1, f"process {pid} had a CUDA context, and died of a signal")
+    for pid in sorted(watched.forked)[:1]:
+        evidence = (f"process {pid} had a CUDA context, and was forked without exec",)
+        yield Finding("forked-worker", "CUDA ran in a forked worker", Confidence.POSSIBLE, evidence, _SPAWN)
+
+
+def _traced(census: Census) -> set[int]:
+    said = census.saying("CUDA injection initialized|Number of CUDA events collected")
+    return {*said, *census.kernels, *census.launches}
+
+
+def _lost(census: Census, watched: Watched) -> Iterator[Finding]:
+    kernels, launches, stopped = sum(census.kernels.values()), sum(census.launches.values()), watched.stopped
     # Every process without CUDA gets "No CUDA events collected" and "might have not been started correctly",
     # so those two prove nothing while any other process has data.
     unflushed = census.saying("Not all CUDA events might have been collected")
-    killed = {pid: text for pid, text in unflushed.items() if pid in traced and pid not in census.kernels}
+    empty = _traced(census) - census.kernels.keys() - {*watched.forked} if not stopped else set()
+    killed = {pid: text for pid, text in unflushed.items() if pid in empty or pid in watched.killed}
     dropped = census.saying(r"incomplete CUPTI events dropped: [1-9]")
     unfinished = {pid for pid in unflushed if census.launches.get(pid, 0) > census.kernels.get(pid, launches)}
-    too_new = census.saying(r"driver version .* is not supported by this build")
+    too_new = census.saying(_TOO_NEW)
 
     if too_new and not kernels:
         evidence = tuple(f"nsys: {text[:200]}" for text in list(too_new.values())[:1])
         yield Finding(
             "driver-too-new", "The driver is newer than this nsys", Confidence.LIKELY, evidence, "Use a newer nsys."
         )
-    elif dropped or unfinished:
+    elif (dropped or unfinished) and not killed.keys() & {*watched.killed}:
         evidence = (
             f"{launches} launches, {kernels} kernels",
             *(f"nsys: {t.partition('. ')[0]}" for t in dropped.values()),
@@ -85,10 +103,8 @@ def _lost(census: Census, cuda_users: Collection[int] | None, stopped: bool) -> 
         yield Finding(
             "stopped-mid-kernel" if stopped else "kernel-never-ended", title, Confidence.CONFIRMED, evidence[:3], advice
         )
-    elif killed and not stopped:
-        title = f"Process {min(killed)} was killed before its CUDA data was flushed"
-        advice = "End it with SIGTERM or Ctrl-C, not SIGKILL or os._exit; or run `nsys stop` first."
-        yield Finding("killed-before-flush", title, Confidence.LIKELY, (f"nsys: {killed[min(killed)]}",), advice)
+    elif killed:
+        yield _killed(min(killed), census.kernels.get(min(killed), 0), f"nsys: {killed[min(killed)]}")
     elif launches and not kernels and not census.graphs and not census.cut_off:
         advice = (
             "Run one profiler at a time, with a CUPTI at least as new as the driver. On WSL2 it is reported to help to "
@@ -98,13 +114,26 @@ def _lost(census: Census, cuda_users: Collection[int] | None, stopped: bool) -> 
             "no-kernels", f"{launches} kernels were launched and none was recorded", Confidence.CONFIRMED, (), advice
         )
 
-    if cuda_users is not None:
-        if untraced := sorted(set(cuda_users) - traced):
-            evidence = (f"process {untraced[0]} had a CUDA context, and the report holds nothing of it",)
-            yield Finding(
-                "forked-worker", "CUDA ran in a worker that nsys did not trace", Confidence.LIKELY, evidence, _SPAWN
-            )
-    elif census.has_gpu and not traced and not too_new and census.saying("No CUDA events collected"):
+
+def _killed(pid: int, kernels: int, evidence: str) -> Finding:
+    lost = "its last kernels are" if kernels else "its kernels are"
+    title = f"Process {pid} ended before its CUDA data was flushed, so {lost} missing"
+    advice = (
+        "Any signal does that, Ctrl-C and SIGTERM too, and so does os._exit. Let the process end by itself, or run "
+        "`nsys stop` first. `nsysdoc profile` does so for a signal that is sent to it."
+    )
+    return Finding("killed-before-flush", title, Confidence.LIKELY, (evidence,), advice)
+
+
+def _untraced(census: Census, watched: Watched | None) -> Iterator[Finding]:
+    traced = _traced(census)
+    if watched is not None:
+        no_kernels = set(watched.forked) - census.kernels.keys()
+        if missing := sorted(no_kernels | (set(watched.cuda_users) - traced - {*watched.killed})):
+            evidence = (f"process {missing[0]} had a CUDA context, and the report holds none of its kernels",)
+            title = "CUDA ran in a worker that nsys did not trace"
+            yield Finding("forked-worker", title, Confidence.LIKELY, evidence, _SPAWN)
+    elif census.has_gpu and not traced and not census.saying(_TOO_NEW) and census.saying("No CUDA events collected"):
         title = "No CUDA activity was recorded; if the program used CUDA, it likely did so in a forked worker"
         evidence = ("a GPU was there and CUDA tracing was on, but no traced process called CUDA",)
         yield Finding("forked-worker", title, Confidence.POSSIBLE, evidence, _SPAWN)

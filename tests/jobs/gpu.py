@@ -1,5 +1,6 @@
 """Hangs and healthy work on one real GPU: gpu.py NAME. Every hang ends by itself, so that no kernel spins for ever."""
 
+import multiprocessing
 import os
 import queue
 import sys
@@ -127,9 +128,30 @@ def steps():
         x.add_(1)
         if count % 100 == 0:
             torch.cuda.synchronize()
-            Path("../count").write_text(str(count))
+            Path("../counting").write_text(str(count))
+            Path("../counting").rename("../count")
             begun()
             time.sleep(0.02)
 
 
-globals()[sys.argv[1]]()
+def worker(done):
+    x = torch.ones(8, device="cuda")
+    for _ in range(500):
+        x.add_(1)
+    torch.cuda.synchronize()
+    time.sleep(2)
+    done.set()
+    time.sleep(1)
+
+
+def with_worker(method, ending):
+    context = multiprocessing.get_context(method)
+    process = context.Process(target=worker, args=[done := context.Event()])
+    process.start()
+    done.wait()
+    getattr(process, ending)()
+    process.join()
+
+
+if __name__ == "__main__":
+    globals()[sys.argv[1]](*sys.argv[2:])

@@ -11,6 +11,7 @@ from nsysdoc.config import default_settings
 from nsysdoc.faults.core.evidence import Evidence, Sign
 from nsysdoc.faults.core.family import Family, Rule, StallKind
 from nsysdoc.model.command import Change, Changes, Edit
+from nsysdoc.model.record import Record
 from nsysdoc.nsys import changes, line
 
 
@@ -33,6 +34,10 @@ def families() -> list[Family]:
 
 def rules() -> list[Rule]:
     return [rule for family in families() for rule in family.rules]
+
+
+def forewarnings(record: Record) -> list[str]:
+    return [text for family in families() for warnings in family.forewarnings for text in warnings(record)]
 
 
 def stall_kind(name: str) -> StallKind:

@@ -10,7 +10,7 @@ from nsysdoc.faults.core.evidence import Evidence, Sign
 from nsysdoc.faults.core.moment import Moment
 from nsysdoc.model.answer import Check
 from nsysdoc.model.command import Changes
-from nsysdoc.model.record import Host
+from nsysdoc.model.record import Host, Record
 from nsysdoc.model.terms import Finding, Phase, Verdict
 from nsysdoc.model.trial import Stall, StopReason
 from nsysdoc.nsys.log import LogReader
@@ -76,6 +76,7 @@ SignFunction = Callable[[Evidence], Sign | None]
 Conditions = Callable[[Moment], Iterable[Condition]]
 Checks = Callable[[Host], Iterable[Check]]
 Traits = Callable[[Host], Iterable[Trait]]
+Warnings = Callable[[Record], Iterable[str]]
 LogRule = Callable[[LogReader, Sequence[LogReader]], Finding | None]
 
 
@@ -95,6 +96,7 @@ class Family:
     rules: list[Rule] = field(default_factory=list)
     checks: list[tuple[int, Checks]] = field(default_factory=list)
     traits: list[Traits] = field(default_factory=list)
+    forewarnings: list[Warnings] = field(default_factory=list)
     log_rules: list[LogRule] = field(default_factory=list)
     log_hints: dict[str, str] = field(default_factory=dict)  # a pattern for a log's last line, and what it may mean
 
@@ -146,6 +148,11 @@ class Family:
     def trait(self, traits: Traits) -> Traits:
         self.traits.append(traits)
         return traits
+
+    def forewarn(self, warnings: Warnings) -> Warnings:
+        """What is known to spoil the report before the run has got there, in a sentence and its cure."""
+        self.forewarnings.append(warnings)
+        return warnings
 
     def log_rule(self, rule: LogRule) -> LogRule:
         """For raw logs that stop: it takes the CLI's log and its agents'."""

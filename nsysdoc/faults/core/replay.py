@@ -43,6 +43,8 @@ def _after(trial: Trial, event: Event, status: Status) -> Trial:
     sample = status.sample
     if event.action is Action.CUT_SHORT:
         return replace(trial, cut_short=True)
+    if event.action is Action.INTERRUPTED:
+        return replace(trial, stall=status.stall, cut_short=status.stall is None)
     if event.action is Action.TIMED_OUT:
         kind = IDLE if status.stop and sample.phase.in_app else TIMEOUT
         return replace(trial, stall=Stall(kind, sample.phase, round(sample.at, 2), round(event.held, 2), False))

@@ -1,0 +1,52 @@
+"""Reading the words that a user typed."""
+
+import os
+import shlex
+import shutil
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
+
+from msgspec.structs import replace
+
+from nsysdoc.errors import NsysNotFoundError
+from nsysdoc.host import installs
+from nsysdoc.host.inherited import inherited
+from nsysdoc.model.command import Command, Flag
+from nsysdoc.nsys import flags
+
+_MAX_COMMAND_FILE = 1 << 20
+
+
+class Typed(NamedTuple):
+    command: Command
+    environment: dict[str, str]
+    path: str  # of nsys
+    known: tuple[str, ...]  # the flags that it has, if it was asked
+
+
+def read_typed(words: Sequence[str], wanted_nsys: str | None, *, ask_flags: bool | None = None) -> Typed:
+    """`words` are an app, flags and an app, or a whole nsys line. By default nsys is asked if any flag was given."""
+    assignments, named, rest = flags.split_pasted(words)
+    environment = inherited().environment | {name: value for name, _, value in (a.partition("=") for a in assignments)}
+    nsys = installs.find_nsys(wanted_nsys or named, environment)
+    path = installs.full_path(nsys, environment)
+    if wanted_nsys and os.path.basename(path) != "nsys" and not installs.version_of(path):
+        raise NsysNotFoundError(f"{wanted_nsys} is not nsys: its --version does not name Nsight Systems")
+    known = installs.known_flags(path) if (flags.parse(rest)[0] if ask_flags is None else ask_flags) else ()
+    command = replace(read_command(nsys, rest, known, environment), assignments=assignments)
+    return Typed(command, environment, path, known)
+
+
+def read_command(nsys: str, words: Sequence[str], known: Sequence[str], environment: Mapping[str, str]) -> Command:
+    typed, app = flags.parse(words, known, lambda word: bool(shutil.which(word, path=environment.get("PATH"))))
+    command = Command(nsys, typed, app)
+    return replace(command, filed=_filed(command.value("command-file"), known))
+
+
+def _filed(path: str, known: Sequence[str]) -> tuple[Flag, ...]:
+    """If the file cannot be read, nsys will say so itself."""
+    try:
+        with open(path, errors="replace", encoding="utf-8-sig") as file:
+            return flags.parse(shlex.split(file.read(_MAX_COMMAND_FILE), comments=True), known)[0]
+    except (OSError, ValueError):
+        return ()

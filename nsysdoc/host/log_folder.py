@@ -1,0 +1,46 @@
+"""The folders that nsys logs into. `profile` needs this before nsys starts, so it imports little."""
+
+import contextlib
+import os
+import tempfile
+from collections.abc import Mapping
+from pathlib import Path
+
+from nsysdoc.nsys.log_config import config_text
+
+ROOMY = 256 << 20
+
+
+def optional_scratch(environment: Mapping[str, str]) -> Path | None:
+    """For a user's job, which must run even if nothing can be logged."""
+    with contextlib.suppress(OSError):
+        if (space := os.statvfs("/tmp")).f_bavail * space.f_frsize >= ROOMY:
+            return Path(tempfile.mkdtemp(prefix="nsysdoc-", dir="/tmp"))
+    from nsysdoc.host.folders import spare_folder
+
+    with contextlib.suppress(OSError):
+        if parent := spare_folder(environment):
+            return Path(tempfile.mkdtemp(prefix="nsysdoc-", dir=parent))
+    return None
+
+
+def trial_folder(scratch: Path, number: int) -> Path:
+    """All that is in it goes into the bundle."""
+    return scratch / "trials" / f"{number:02}"
+
+
+def prepare_log(folder: Path, *, full: bool, bounded: bool = False) -> Path:
+    """Make a log folder, without which nsys silently logs nothing, and return the config that names it."""
+    (folder / "nvlogs").mkdir(parents=True)
+    config = folder / "nvlog.config"
+    config.write_text(config_text(str(folder / "nvlogs"), full=full, bounded=bounded))
+    return config
+
+
+def takes_no_more(folder: Path) -> bool:
+    """Whether its disk is full, or it is gone, as after a clean-up of /tmp."""
+    try:
+        space = os.statvfs(folder)
+    except OSError:
+        return True
+    return space.f_blocks > 0 and (space.f_bavail if os.getuid() else space.f_bfree) == 0

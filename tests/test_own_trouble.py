@@ -1,0 +1,88 @@
+"""Whatever goes wrong in nsysdoc itself, the job runs once and keeps its report and exit code."""
+
+import signal
+import sys
+
+import psutil
+import pytest
+from lab import NSYSDOC, PROFILE, ids, wait_until
+
+# Runs nsysdoc with one of its functions replaced by one that raises.
+BROKEN = """import builtins, importlib, sys
+module, _, path = sys.argv.pop(1).partition(':')
+error, (*owners, name) = getattr(builtins, sys.argv.pop(1)), path.split('.')
+def fail(*_, **__):
+    open('../injected', 'w').close()
+    raise error(28, 'injected')
+target = importlib.import_module('nsysdoc.' + module)
+for owner in owners: target = getattr(target, owner)
+setattr(target, name, fail)
+from nsysdoc.__main__ import main
+main()
+"""
+PROBES = [
+    "observe.nvlog:NvlogProbe.__call__",
+    "observe.processes:ProcessProbe.__call__",
+    "observe.startup:session_lock",
+    "observe.startup:loopback",
+    "observe.printed:OutputProbe.__call__",
+    "observe.cuda:CudaProbe.__call__",
+    "observe.stacks:StackProbe.__call__",
+    "observe.gpu:GpuProbe.__call__",
+    "observe.nccl:nccl",
+]
+WRITES = [
+    "host.log_folder:optional_scratch",
+    "host.log_folder:prepare_log",
+    "host.keeper:Keeper.__init__",
+    "observe.recorder:Recorder._write",
+    "control.run:Run.log_no_new_processes",
+    "bundle.write:write_bundle",
+]
+JOB = [*PROFILE, "-t", "nvtx", "-o", "r", "sh", "-c", "echo once >>../started; sleep 0.7; exit 7"]
+
+
+def assert_unharmed(lab, ran):
+    assert (ran.code, lab.reports(), (lab.root / "started").read_text()) == (7, ["r.nsys-rep"], "once\n")
+
+
+@pytest.mark.parametrize("where", [*PROBES, *WRITES])
+def test_a_fault_in_each_probe_and_each_write(lab, where):
+    lab.may_fail = True
+    error = "OSError" if where in WRITES else "ZeroDivisionError"
+    ran = lab.run([sys.executable, "-c", BROKEN, where, error, JOB[0], "--always-bundle", *JOB[1:]])
+    assert (lab.root / "injected").exists()
+    assert_unharmed(lab, ran)
+
+
+def test_signals_still_arrive_after_the_watcher_was_killed(lab):
+    process = lab.start_until(
+        [*NSYSDOC, *PROFILE, "-o", "r", "sh", "-c", "touch ../started; sleep 600"], lab.has_started
+    )
+    psutil.Process(process.pid).children()[0].kill()
+    wait_until(lambda: "watching has failed" in (lab.root / "printed").read_text())
+    process.send_signal(signal.SIGINT)
+    assert (process.wait(60), lab.reports()) == (130, ["r.nsys-rep"])
+    wait_until(lambda: not lab.strays())
+
+
+def test_the_disk_of_the_log_fills_up(lab):
+    fill = "mount -o remount,size=1m /tmp; cat /dev/zero >/tmp/filler 2>/dev/null; sleep 1; exit 7"
+    lab.mount(f"mount --bind {lab.root} /mnt", "mount -t tmpfs -o size=1g tmpfs /tmp", "cd /mnt/cwd")
+    lab.env |= {"PATH": "/mnt/bin:/usr/bin:/bin", "TMPDIR": "/mnt/tmp"}
+    ran = lab.nsysdoc(*PROFILE, "-o", "r%p", "sh", "-c", f"sleep 1; {fill}")
+    assert (ran.code, len(lab.reports()), ran.err) == (7, 1, "")
+
+
+@pytest.mark.recorded
+def test_threads_are_refused(lab):
+    lab.prefix = [lab.build("confined.c", "confine", "-DREFUSE=SYS_clone3", "-DALSO=SYS_clone3")]
+    assert ids(lab.diagnose(stdin="input"))[0] == "threads-refused"
+    assert "clone3" in lab.nsysdoc("check").out
+    assert "clone3" in lab.nsysdoc(*PROFILE, "true").err
+
+
+@pytest.mark.parametrize("name", ["test-envs-dump-0001", "dead-beef-0000-0001"])
+def test_a_file_of_the_programs_survives_the_clean_up(lab, name):
+    lab.diagnose("sh", "-c", f"env >$TMPDIR/{name}")
+    assert (lab.tmp / name).exists()
