@@ -67,7 +67,7 @@ def test_signals_still_arrive_after_the_watcher_was_killed(lab):
 
 
 def test_the_disk_of_the_log_fills_up(lab):
-    fill = "mount -o remount,size=1m /tmp; cat /dev/zero >/tmp/filler 2>/dev/null; sleep 1; exit 7"
+    fill = "mount -o remount,size=1m /tmp && head -c 4000000 /dev/zero >/tmp/filler 2>/dev/null; sleep 1; exit 7"
     lab.mount(f"mount --bind {lab.root} /mnt", "mount -t tmpfs -o size=1g tmpfs /tmp", "cd /mnt/cwd")
     lab.env |= {"PATH": "/mnt/bin:/usr/bin:/bin", "TMPDIR": "/mnt/tmp"}
     ran = lab.nsysdoc(*PROFILE, "-o", "r%p", "sh", "-c", f"sleep 1; {fill}")

@@ -72,7 +72,7 @@ except KeyboardInterrupt:
     assert process.wait(90) == 0
     first, second = sorted(lab.reports(), key=lambda name: "part2" in name)
     assert "a8" in lab.ranges(first)
-    assert ("b2" in lab.ranges(second), "between39" in lab.ranges(second)) == (True, not window)
+    assert {"between39", "b2"} <= set(lab.ranges(second))
 
 
 @pytest.mark.parametrize("source", ["", CUDA], ids=["cpu", "cuda"])

@@ -13,12 +13,13 @@ from nsysdoc.host.keeper import ShortCommand
 from nsysdoc.model.command import Command
 from nsysdoc.model.process import Role
 from nsysdoc.model.terms import Phase
-from nsysdoc.nsys import output
+from nsysdoc.nsys import flags, output
 from nsysdoc.observe.cuda import has_context, is_recording
 
 _STOP_SECONDS = 20.0  # for nsys to begin the report, once it has been told to stop
 _STOP_DELAY = 1.0  # from our decision until nsys has the data; --keep counts back from there
-_NOT_FOR_START = ("output", "session", "session-new", "help", "force-overwrite")
+# A capture range that is armed again after a stop does not always fire, and would then cost the second report.
+_NOT_FOR_START = ("output", "session", "session-new", "help", "force-overwrite", *flags.WINDOW)
 
 
 class Saver:
@@ -69,14 +70,14 @@ class Saver:
         return not self.then_end
 
     def collect_on(self, status: Status, asked: str) -> None:
-        """Into a file beside the first, with the user's flags for sampling and for a capture range."""
+        """Into a file beside the first, with the user's flags for sampling."""
         run = self._run
         first = next(iter(run.logs.reader.facts().reports), asked).removesuffix(output.SUFFIX)
         names = (f"{first}.part{number}" for number in itertools.count(2))
         name = next(name for name in names if not os.path.exists(name + output.SUFFIX))
         taken = set(installs.known_flags(installs.full_path(run.nsys, run.environment), "start")) - {*_NOT_FOR_START}
         words = [f"--{f.name}={f.value}" for f in (*self._command.flags, *self._command.filed) if f.name in taken]
-        self._say(f"the program lives on, so what it does from now on goes into {name}{output.SUFFIX}")
+        self._say(f"the program lives on, so all that it does from now on goes into {name}{output.SUFFIX}")
         self.close()
         self._start = session.command(
             run.nsys, "start", status.sample, run.environment, "-o", output.literal(name), *words

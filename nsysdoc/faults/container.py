@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from nsysdoc.faults.core.evidence import Evidence, Sign
 from nsysdoc.faults.core.family import BEFORE_APP, PRESENT, Family, Trait
 from nsysdoc.model.answer import Check, CheckStatus
-from nsysdoc.model.record import Host
+from nsysdoc.model.record import Host, Record
 from nsysdoc.model.terms import Verdict
 from nsysdoc.model.units import size
 
@@ -48,6 +48,12 @@ def no_threads(seen: Evidence) -> Sign | None:
     return Sign(
         ["nsysdoc's own test thread was refused too", *seen.complaint], {"why": why}, mechanism_seen=True, hopeless=True
     )
+
+
+@family.forewarn
+def no_threads_for_nsys(record: Record) -> Iterator[str]:
+    if record.host.threads_refused:
+        yield f"no thread can be started here, and nsys needs many. {_THREADS_CURE}"
 
 
 @family.check(55)
