@@ -1,11 +1,29 @@
-# What `nsysdoc profile --preset NAME` adds. Your own flags and variables win, and a flag that this nsys lacks is left out.
+# What `--preset NAME` adds. Your own flags, variables and options win, and a flag that this nsys lacks is left out.
+#
+# A `server` is asked at its --host and --port. `start` and `stop` are sent only with --capture-range=cudaProfilerApi.
+# `programs` are the words by which the engine is known in a command, and `spawn` makes it start workers with exec.
 
-# From the profiling pages of vLLM and SGLang: follow the workers, and show the kernels inside CUDA graphs.
 vllm:
   flags: {trace-fork-before-exec: "true", cuda-graph-trace: node}
-  variables: {VLLM_WORKER_MULTIPROC_METHOD: spawn}
+  variables: &spawn {VLLM_WORKER_MULTIPROC_METHOD: spawn}
+  spawn: *spawn
+  programs: [vllm]
+  server:
+    port: 8000
+    health: /health
+    start: /start_profile
+    stop: /stop_profile
+    needs: vLLM has these requests only when it is started with --profiler-config.profiler cuda.
+
 sglang:
   flags: {trace-fork-before-exec: "true", cuda-graph-trace: node}
+  programs: [sglang]
+  server:
+    port: 30000
+    health: /health
+    start: /start_profile
+    start_body: '{"activities": ["CUDA_PROFILER"]}'
+    stop: /stop_profile
 
 # PyTorch publishes no command of its own. These are nsys's switches for it: an NVTX range around each operator,
 # the libraries that it calls, and the variable without which torch.cuda.nvtx cannot start a capture range.

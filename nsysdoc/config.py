@@ -43,8 +43,8 @@ class Limits(Strict, frozen=True):
     report: Seconds
     report_brief: Seconds
 
-    def criteria(self, *, lingers: bool = False, awaits_ready: bool = False) -> Criteria:
-        return Criteria(msgspec.structs.asdict(self), lingers, awaits_ready)
+    def criteria(self, *, lingers: bool = False) -> Criteria:
+        return Criteria(msgspec.structs.asdict(self), lingers)
 
 
 class Price(Strict, frozen=True):

@@ -1,6 +1,7 @@
 """A private folder and environment in which one fault is staged for real nsys."""
 
 import contextlib
+import importlib.util
 import json
 import os
 import re
@@ -64,9 +65,18 @@ def members(bundle):
         return {member.name.partition("/")[2]: archive.extractfile(member).read() for member in archive}
 
 
-def torchrun(ranks):
+def need_module(name):
+    if not importlib.util.find_spec(name):
+        (pytest.fail if os.environ.get("CI") else pytest.skip)(f"{name} is not installed")
+
+
+def free_port():
     with socket.create_server(("127.0.0.1", 0)) as free:
-        address = ["--master-addr", "127.0.0.1", "--master-port", str(free.getsockname()[1])]
+        return free.getsockname()[1]
+
+
+def torchrun(ranks):
+    address = ["--master-addr", "127.0.0.1", "--master-port", str(free_port())]
     return [sys.executable, "-m", "torch.distributed.run", *address, "--nproc-per-node", str(ranks)]
 
 
@@ -140,6 +150,15 @@ class Lab:
         shutil.copy(JOBS / "nvtx.py", self.root / "site-packages")
         self.env["PYTHONPATH"] = str(self.root / "site-packages")
 
+    def server(self, *modes):
+        """The command of tests/jobs/server.py. `ask PATH` sends it a request, and `self.health` are its options."""
+        self.nvtx()
+        shutil.copy(JOBS / "server.py", self.cwd)
+        self.url = f"http://127.0.0.1:{(port := free_port())}"
+        self.health = ["--health", f"{self.url}/health"]
+        self.script("ask", f"exec python -c \"import urllib.request as u; u.urlopen('{self.url}/$1')\"")
+        return ["python", "server.py", "--port", str(port), *modes]
+
     def ranges(self, report):
         """The names of a report's NVTX ranges, in order."""
         database = self.root / "ranges.sqlite"
@@ -167,6 +186,13 @@ class Lab:
 
     def bundles(self):
         return sorted(self.cwd.glob("nsysdoc-*.tar.gz"))
+
+    def only_loopback(self):
+        """Run all else in a network namespace of its own."""
+        own = [need("unshare"), "--net", *(["--map-root-user"] if os.getuid() else [])]
+        if subprocess.run([*own, "true"]).returncode:
+            pytest.skip("network namespaces are not allowed here")
+        self.prefix = [*own, "sh", "-c", f'{need("ip")} link set lo up && exec "$@"', "-"]
 
     def lock_file(self):
         self.run(["nsys", *PROFILE, "-t", "none", "-o", self.root / "warm", "true"])

@@ -99,3 +99,13 @@ def test_gpu_profile_says_when_a_workers_kernels_are_missing(lab, method, ending
     ran = lab.nsysdoc(*NSYS[1:], "-o", "r", *job(lab, "with_worker"), method, ending)
     print(ran.err)
     assert (ran.code, said in ran.err, len(lab.bundles())) == (0, True, bool(said))
+
+
+@pytest.mark.parametrize("window", [[], ["-c", "cudaProfilerApi"]], ids=["start", "range"])
+def test_gpu_a_servers_engine_has_the_kernels_of_the_load_alone(lab, window):
+    server = [job(lab, "")[0], *lab.server("gpu")[1:]]
+    lab.env["PYTHONPATH"] += f":{os.environ.get('PYTHONPATH', '')}"
+    steps = ["--warm-up", "ask warm", "--load", "ask one; ask two; ask three"]
+    ran = lab.nsysdoc(*NSYS[1:], "--preset", "vllm", *window, *steps, "-o", "r", *server)
+    print(ran.err)
+    assert (ran.code, kernels(lab, "r.nsys-rep"), lab.bundles(), lab.strays()) == (0, 300, [], [])

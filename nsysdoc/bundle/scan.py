@@ -15,7 +15,7 @@ def surviving_values(archive: Path, redactor: Redactor) -> list[str]:
     found: dict[str, None] = {}
     for name, text in _texts(archive):
         # nsysdoc's own documents also hold its own words and numbers, which a plain value may equal by chance.
-        own = not name.endswith((".log", "stdout.txt", "stderr.txt"))
+        own = not name.endswith((".log", "stdout.txt", "stderr.txt", "load.txt"))
         for value, alias in set(redactor.survivors(text, strong_only=own)):
             if value not in _own_words():
                 found[f"{alias} in {name}"] = None

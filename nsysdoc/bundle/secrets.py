@@ -110,7 +110,8 @@ def secrets_of(record: Record) -> set[Secret]:
         if flag.name == "env-var":
             pairs += [(name, value) for name, _, value in (item.partition("=") for item in flag.value.split(","))]
     snapshots = (trial.snapshot.processes for trial in record.trials if trial.snapshot)
-    for argv in {command.app, command.assignments, *(process.argv for found in snapshots for process in found)}:
+    lines = (("-c", text) for text in (record.server.warm_up, record.server.load)) if record.server else ()
+    for argv in {command.app, command.assignments, *lines, *(process.argv for found in snapshots for process in found)}:
         pairs += _in_command(argv)
     # Scripts set much that is plain and useful, and much that is only a reference to a value.
     secret_sources = {argv for trial in record.trials for argv in trial.secret_sources}

@@ -186,7 +186,7 @@ def _raw_files(scratch: Path) -> tuple[dict[str, Path], list[format.Cut]]:
     left_out = []
     for folder in sorted((scratch / "trials").glob("[0-9]*")):
         prefix = f"trials/{folder.name}"
-        own = (folder / name for name in ("stdout.txt", "stderr.txt", "nvlog.config"))
+        own = (folder / name for name in ("stdout.txt", "stderr.txt", "load.txt", "nvlog.config"))
         files |= {f"{prefix}/{path.name}": path for path in own if path.is_file() and path.stat().st_size}
         named = ((re.fullmatch(r"nsight-sys- *(\d+)\.log", path.name), path) for path in folder.glob("nvlogs/*"))
         logs = sorted((int(name[1]), path) for name, path in named if name and path.stat().st_size)

@@ -27,7 +27,8 @@ def check(
     """
     from nsysdoc.cli.present import exit_code, present, show_bundle, try_pack
     from nsysdoc.commands.check import examine
-    from nsysdoc.commands.prepare import record_for
+    from nsysdoc.commands.prepare import record_of
+    from nsysdoc.commands.typed import read_typed
     from nsysdoc.config import default_settings
     from nsysdoc.host import folders
     from nsysdoc.host.inherited import Interrupts
@@ -36,7 +37,7 @@ def check(
 
     packing, settings = packing_of(bundle, max_size, redact), default_settings()
     with Interrupts() as interrupts:
-        record = record_for(Source.CHECK, settings.stand_in, nsys)
+        record = record_of(Source.CHECK, read_typed(settings.stand_in, nsys))
         with folders.scratch(record.host.spare_folder) as scratch:
             result = examine(record, settings, scratch, interrupts, gpu=gpu)
             code = exit_code(result.answer)

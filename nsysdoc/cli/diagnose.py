@@ -1,7 +1,6 @@
 """nsysdoc diagnose"""
 
 import sys
-import time
 from enum import Enum
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -38,9 +37,11 @@ def diagnose(
         int | None, typer.Option(min=1, metavar="N", help="Start your program at most so often (default 40).")
     ] = None,
     repeat: Annotated[int, typer.Option(min=1, metavar="N", help="Good runs needed to call your command healthy.")] = 1,
-    ready: Annotated[
-        str | None, typer.Option(metavar="REGEX", help="Stop a server once its output matches this.")
-    ] = None,
+    preset: options.Preset = None,
+    health: options.Health = None,
+    ready: options.Ready = None,
+    warm_up: options.WarmUp = None,
+    load: options.Load = None,
     observe: Annotated[float | None, _seconds("Watch a program that does not end for this long.")] = None,
     matrix: Annotated[Breadth, typer.Option(help="With full, also run every row of NVIDIA's ladder.")] = Breadth.AUTO,
     config: options.Config = None,
@@ -57,9 +58,13 @@ def diagnose(
     """
     from nsysdoc.cli.present import present, try_pack
     from nsysdoc.cli.progress import Progress
+    from nsysdoc.cli.voice import say
     from nsysdoc.commands.diagnose import investigate
-    from nsysdoc.commands.prepare import record_for
+    from nsysdoc.commands.prepare import record_of, with_program
+    from nsysdoc.commands.server_options import script_of, with_preset
+    from nsysdoc.commands.typed import read_typed
     from nsysdoc.config import settings_with
+    from nsysdoc.control.budget import Budget
     from nsysdoc.control.trial import TrialSetup
     from nsysdoc.experiment import verdict
     from nsysdoc.experiment.search import Scope
@@ -67,13 +72,16 @@ def diagnose(
     from nsysdoc.host.inherited import Interrupts
     from nsysdoc.host.inputs import Inputs
     from nsysdoc.model.record import Source
+    from nsysdoc.model.server import Script
 
-    started = time.monotonic()
     settings = settings_with(config)
+    allowed = Budget(budget or settings.budget, elastic=budget is None)
     packing = packing_of(bundle, max_size, redact, include_report)
-    pattern = pattern_of(ready, "--ready") if ready else None
+    asked = Script(health or "", pattern_of(ready or "", "--ready").pattern, warm_up or "", load or "")
     with Interrupts() as interrupts:
-        record = record_for(Source.DIAGNOSE, command, nsys)
+        typed = with_program(Source.DIAGNOSE, read_typed(command, nsys, ask_flags=True if preset else None))
+        typed = with_preset(typed, preset, say) if preset else typed
+        record = record_of(Source.DIAGNOSE, typed, script_of(asked, typed, preset, dry_run=dry_run))
         rank = record.host.rank
         collective = rank is not None and rank.size > 1
         scope = Scope(max_runs or settings.max_runs, matrix is Breadth.FULL, repeat, collective)
@@ -82,16 +90,14 @@ def diagnose(
         with folders.scratch(record.host.spare_folder) as scratch:
             with Progress(settings) as progress:
                 progress.screen.line(_promise(scope), "dim")
-                deadline = started + (budget or settings.budget)
                 setup = TrialSetup(
                     scratch,
                     settings,
                     interrupts,
                     Inputs(),
-                    deadline,
+                    allowed,
                     timeout,
                     observe,
-                    pattern,
                     include_report,
                     progress.on_sample,
                     progress.on_warning,

@@ -23,3 +23,8 @@ Bundle = Annotated[
 MaxSize = Annotated[str, typer.Option(metavar="SIZE", help="Shorten logs to fit this.")]
 Redact = Annotated[list[str] | None, typer.Option(metavar="REGEX", help="Mask this too. May be repeated.")]
 IncludeReport = Annotated[bool, typer.Option("--include-report", help="Add the reports. They cannot be masked.")]
+Preset = Annotated[str | None, typer.Option(metavar="vllm|sglang|pytorch", help="Add the flags and URLs that suit it.")]
+Health = Annotated[str | None, typer.Option(metavar="URL", help="A server is ready once this answers 200.")]
+Ready = Annotated[str | None, typer.Option(metavar="REGEX", help="A server is ready once its output matches this.")]
+WarmUp = Annotated[str | None, typer.Option(metavar="CMD", help="A shell line to run once the server is ready.")]
+Load = Annotated[str | None, typer.Option(metavar="CMD", help="A shell line that sends the server its requests.")]

@@ -17,7 +17,20 @@ from nsysdoc.host import proc
 from nsysdoc.host.inherited import inherited
 from nsysdoc.host.log_folder import optional_scratch
 
-OWN = ("preset", "timeout", "last", "nsys", "config", "bundle", "max-size", "redact")
+OWN = (
+    "preset",
+    "timeout",
+    "last",
+    "nsys",
+    "config",
+    "bundle",
+    "max-size",
+    "redact",
+    "health",
+    "ready",
+    "warm-up",
+    "load",
+)
 OWN_SWITCHES = ("always-bundle", "include-report", "cure")
 
 

@@ -10,9 +10,11 @@ from nsysdoc.cli import options
 
 def profile(
     command: Annotated[list[str], typer.Argument(metavar="COMMAND", help="FLAGS APP..., as for `nsys profile`.")],
-    preset: Annotated[
-        str | None, typer.Option(metavar="vllm|sglang|pytorch", help="Add the flags that suit it.")
-    ] = None,
+    preset: options.Preset = None,
+    health: options.Health = None,
+    ready: options.Ready = None,
+    warm_up: options.WarmUp = None,
+    load: options.Load = None,
     timeout: Annotated[
         float | None,
         typer.Option(metavar="SECONDS", help="Also end a run that merely shows no progress for this long."),

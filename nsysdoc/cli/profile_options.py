@@ -7,19 +7,19 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from msgspec.structs import replace
-
 from nsysdoc.bundle.format import Packing
 from nsysdoc.cli.profile import OWN, OWN_SWITCHES
-from nsysdoc.cli.values import packing_of
+from nsysdoc.cli.values import packing_of, pattern_of
 from nsysdoc.cli.voice import say
+from nsysdoc.commands.server_options import script_of, with_preset
 from nsysdoc.commands.typed import Typed, read_typed
 from nsysdoc.config import Settings, settings_with
 from nsysdoc.control.launch import Call
 from nsysdoc.control.staging import users_call
 from nsysdoc.errors import UsageError
 from nsysdoc.host import folders
-from nsysdoc.nsys import flags, line, presets
+from nsysdoc.model.server import Script
+from nsysdoc.nsys import flags
 
 
 class Options(NamedTuple):
@@ -30,9 +30,10 @@ class Options(NamedTuple):
     last: float | None = None
     cure: bool = False
     always_bundle: bool = False
+    server: Script | None = None
 
     def call(self) -> Call:
-        return users_call(self.typed.command, self.typed.environment)
+        return users_call(self.typed.command, self.typed.environment, server=self.server is not None)
 
 
 def read_options(arguments: Sequence[str]) -> Options:
@@ -45,18 +46,11 @@ def read_options(arguments: Sequence[str]) -> Options:
     folders.working_folder()
     nsys = given.get("nsys") or os.environ.get("NSYSDOC_NSYS")
     typed = read_typed(["nsys", "profile", *words], nsys, ask_flags="preset" in given)
-    typed = _with_preset(typed, given["preset"]) if "preset" in given else typed
-    return Options(typed, settings, packing, timeout, last, "cure" in own, "always-bundle" in own)
-
-
-def _with_preset(typed: Typed, name: str) -> Typed:
-    command = typed.command
-    added, variables = presets.additions(name, command, typed.environment, typed.known)
-    assignments = tuple(f"{variable}={value}" for variable, value in variables.items())
-    words = (*assignments, *(word for flag in added for word in flag.words))
-    say(f"preset {name} adds {line.join(words) or 'nothing'}")
-    command = replace(command, flags=(*added, *command.flags), assignments=assignments)
-    return typed._replace(command=command, environment=typed.environment | variables)
+    typed = with_preset(typed, given["preset"], say) if "preset" in given else typed
+    asked = Script(given.get("health", ""), given.get("ready", ""), given.get("warm-up", ""), given.get("load", ""))
+    pattern_of(asked.ready, "--ready")
+    server = script_of(asked, typed, given.get("preset") if asked.sends_requests else None)
+    return Options(typed, settings, packing, timeout, last, "cure" in own, "always-bundle" in own, server)
 
 
 def _split(arguments: Sequence[str]) -> tuple[dict[str, list[str]], list[str]]:

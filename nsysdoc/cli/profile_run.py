@@ -10,6 +10,7 @@ from nsysdoc.commands.prepare import record_of
 from nsysdoc.commands.profile import Watching, exit_code, run_guarded
 from nsysdoc.config import Settings
 from nsysdoc.control.front import Front
+from nsysdoc.control.guard import SERVER_TIMEOUT
 from nsysdoc.control.launch import Launch
 from nsysdoc.host import installs
 from nsysdoc.host.facts import SlowFacts
@@ -22,10 +23,10 @@ def follow(options: Options, started: Launch, scratch: Path | None, front: Front
     settings = options.settings
 
     def warn(record: Record) -> None:
-        warn_of_stall(record, settings, options.timeout)
+        warn_of_stall(record, settings, options.timeout or (SERVER_TIMEOUT if options.server else None))
 
     watching = Watching(scratch, settings, front, say, warn, options.timeout, options.last, options.cure)
-    record = run_guarded(record_of(Source.PROFILE, options.typed), started, watching)
+    record = run_guarded(record_of(Source.PROFILE, options.typed, options.server), started, watching)
     trial = record.trials[0]
     troubled = _is_troubled(trial)
     if not (troubled or options.always_bundle):
@@ -48,7 +49,8 @@ def _is_troubled(trial: Trial) -> bool:
     unsound = bool(report and (report.state is not ReportState.GOOD or not report.complete))
     # Without a session, as after a usage error or a listing, nsys has said all there is to say.
     had_session = trial.app_started or bool(trial.log.milestones[1:] or trial.log.errors)
-    complaints = trial.stall or trial.log.exec_error or trial.log.importer_said
+    unserved = trial.serving and trial.serving.failure
+    complaints = trial.stall or trial.log.exec_error or trial.log.importer_said or unserved
     stood_still = trial.cut_short and trial.standstill
     return bool(complaints or stood_still) or (had_session and unsound)
 
@@ -60,6 +62,8 @@ def _say_how_it_ended(record: Record, front: Front) -> None:
         return
     if (trial.exit_code or 0) < 0:
         say(f"nsys itself died of {signal_name(-(trial.exit_code or 0))}; the report was saved as {trial.report.path}")
+    elif record.server:
+        say(f"the report is {trial.report.path}")
     elif rank and rank.size > 1 and front.has_signalled:
         say(f"rank {rank.rank} was ended from outside, so {trial.report.path} holds only the time until then")
 

@@ -15,6 +15,7 @@ from nsysdoc.experiment.history import History
 from nsysdoc.experiment.verdict import diagnose
 from nsysdoc.host.inherited import Interrupts
 from nsysdoc.model.record import Record
+from nsysdoc.model.server import Script
 from nsysdoc.model.trial import Report, ReportState, Trial
 from nsysdoc.nsys.line import join
 from nsysdoc.render.terminal import Screen
@@ -65,9 +66,15 @@ def report_trouble(
                 *(w for flag in command.flags for w in flag.words),
                 *command.app,
             )
-            screen.line(f"nsysdoc diagnose -- {join(words)}", "cyan", indent=2)
+            screen.line(join(("nsysdoc", "diagnose", *_server_options(record), "--", *words)), "cyan", indent=2)
     show_bundle(screen, written)
     return replace(trial, report=report)
+
+
+def _server_options(record: Record) -> list[str]:
+    script = record.server or Script()
+    given = {"--health": script.health, "--ready": script.ready, "--warm-up": script.warm_up, "--load": script.load}
+    return [word for option, value in given.items() if value for word in (option, value)]
 
 
 def _whereabouts(report: Report | None, record: Record) -> str:

@@ -44,7 +44,9 @@ class Progress:
         self._what, self._beats = wording.what(plan, " ".join(self._settings.stand_in)), 0
 
     def on_sample(self, sample: Sample) -> None:
-        status = f"{self._what}: {sample.phase}, {sample.at:.0f} s"
+        serving = sample.serving if sample.phase.in_app else None
+        health = f" ({serving.health})" if serving and serving.health and not sample.ready else ""
+        status = f"{self._what}: {f'server {serving.stage}{health}' if serving else sample.phase}, {sample.at:.0f} s"
         if self._live.is_started:
             self._spinner.update(text=Text(plain(status), no_wrap=True, overflow="ellipsis"))
             self._live.refresh()

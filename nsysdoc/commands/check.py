@@ -4,7 +4,6 @@ import importlib.util
 import json
 import shutil
 import sys
-import time
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -12,6 +11,7 @@ from msgspec.structs import replace
 
 from nsysdoc.commands.diagnose import FACTS_SECONDS
 from nsysdoc.config import Settings
+from nsysdoc.control.budget import Budget
 from nsysdoc.control.trial import TrialSetup, run_trial
 from nsysdoc.errors import UsageError
 from nsysdoc.experiment.checklist import checklist
@@ -46,7 +46,7 @@ def examine(record: Record, settings: Settings, scratch: Path, interrupts: Inter
     # The lock is looked at before any probe of ours can hold it.
     host = replace(record.host, lock_holder=facts.lock_holder(record.host), output=Output())
     record = replace(record, host=host)
-    setup = TrialSetup(scratch, settings, interrupts, Inputs(inherit=False), time.monotonic() + _BUDGET)
+    setup = TrialSetup(scratch, settings, interrupts, Inputs(inherit=False), Budget(_BUDGET))
     with facts.SlowFacts(host.nsys.path, host.environment, all_installs=True) as slow:
         record = _with_trial(record, setup)
         record = replace(record, host=slow.added_to(host, FACTS_SECONDS))

@@ -1,12 +1,12 @@
 """The work of `profile --cure`: finding, with a stand-in, what gets nsys past a fault at its start."""
 
-import time
 from collections.abc import Callable
 from pathlib import Path
 
 from msgspec.structs import replace
 
 from nsysdoc.config import Settings
+from nsysdoc.control.budget import Budget
 from nsysdoc.control.trial import TrialSetup, run_trial
 from nsysdoc.errors import HostError
 from nsysdoc.experiment.search import Next, lossless_cure
@@ -31,13 +31,13 @@ def find_cure(
     host = replace(host, **install_facts(host.nsys.path, host.environment), flags=installs.known_flags(host.nsys.path))
     record = replace(record, host=host)
     say("nsys did not get as far as your program; looking for a cure with a stand-in")
-    setup = TrialSetup(scratch / "cure", settings, interrupts, Inputs(inherit=False), time.monotonic() + _BUDGET)
+    setup = TrialSetup(scratch / "cure", settings, interrupts, Inputs(inherit=False), Budget(_BUDGET))
     try:
         if not record.trials[0].stall:  # what nsys printed went to the user, and the rules need it
             record = replace(record, trials=())
             record = replace(record, trials=(run_trial(setup, record, Plan(Purpose.FIRST, stand_in=True)),))
         while isinstance(found := lossless_cure(record, settings), Next):
-            if interrupts.noted or time.monotonic() > setup.deadline:
+            if interrupts.noted or setup.budget.left < 0:
                 return None
             record = replace(record, trials=(*record.trials, run_trial(setup, record, found.plans[0])))
     except HostError as error:

@@ -1,7 +1,6 @@
 """The loop of `diagnose`: ask for the next trial, run it, add it to the record."""
 
 import dataclasses
-import time
 from collections.abc import Callable
 
 from msgspec.structs import replace
@@ -72,7 +71,7 @@ def _with_trial(record: Record, setup: TrialSetup, plan: Plan) -> Record:
 def _why_stop(record: Record, setup: TrialSetup) -> str:
     if setup.interrupts.noted:
         return f"by {setup.interrupts.name}"
-    if time.monotonic() > setup.deadline - (STOP_SECONDS if record.trials else 0):
+    if setup.budget.left < (STOP_SECONDS if record.trials else 0):
         return "as the --budget was used up"
     return f"after {MAX_TRIALS} trials" if len(record.trials) >= MAX_TRIALS else ""
 

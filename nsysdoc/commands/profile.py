@@ -53,15 +53,16 @@ def run_guarded(record: Record, started: Launch, watching: Watching) -> Record:
             break
         shutil.rmtree(started.folder, ignore_errors=True)
         command = line.edited(record.command, made, watching.settings)
-        started = launch(
-            users_call(command, record.host.environment, made, watching.scratch), watching.scratch, watching.front
-        )
+        call = users_call(command, record.host.environment, made, watching.scratch, server=record.server is not None)
+        started = launch(call, watching.scratch, watching.front)
     return replace(record, trials=(trial,))
 
 
 def exit_code(trial: Trial) -> int:
     if trial.stall and trial.exit_code is None:
         return STALLED
+    if trial.serving and trial.serving.failure:
+        return trial.serving.failure.exit_code or NO_REPORT
     has_report = trial.report is not None and trial.report.state in (ReportState.GOOD, ReportState.ELSEWHERE)
     return trial.exit_code or (0 if has_report else NO_REPORT)
 
@@ -89,8 +90,23 @@ def _watch(
     command, plan = line.edited(record.command, made, settings), Plan(Purpose.FIRST, made)
     planned = Trial(1, plan, line.shown(record, plan, settings), 0.0)
     terms = _terms(record, command, watching)
-    criteria = terms.limits.criteria(lingers=terms.lingers)
-    run = Run(keeper, command.nsys, started.environment, criteria, started.folder, guard_pace(), watching.front.fd)
+    criteria, driver = terms.limits.criteria(lingers=terms.lingers), None
+    if record.server:
+        from nsysdoc.control.server import ServerDriver
+
+        driver = ServerDriver(record.server, command.app, record.host.environment)
+        criteria = driver.criteria(criteria)
+    probes = driver.probes() if driver else []
+    run = Run(
+        keeper,
+        command.nsys,
+        started.environment,
+        criteria,
+        started.folder,
+        guard_pace(),
+        watching.front.fd,
+        more_probes=probes,
+    )
     traces_cuda = line.traces_cuda(command, settings)
     saver = Saver(run, command, watching.say, traces_cuda=traces_cuda, last=watching.last)
     relay = SignalRelay(run, saver, watching.front, watching.say, lingers=terms.lingers)
@@ -104,8 +120,15 @@ def _watch(
         killed = (keeper.exit_code or 0) < 0
         return reports.users_report(run.logs.reader.facts(), terms.output, started.began, cli_killed=killed)
 
+    guard, window = Guard(run, relay, saver, Voice(watching.say, suspect, forewarning.on_sample), terms), None
+    if driver:
+        from nsysdoc.control.server_window import ServerWindow
+
+        window = ServerWindow(guard, run, relay, saver, driver, command, watching.say)
     try:
-        run.observer.follow(Guard(run, relay, saver, Voice(watching.say, suspect, forewarning.on_sample), terms))
+        run.observer.follow(window or guard)
+        if window:
+            window.close()
         code = keeper.exit_code
         if code is not None and (code < 0 or run.stop):
             run.observer.follow(AwaitAgent(run, relay, saver, lambda: report().state is ReportState.GOOD))
@@ -117,13 +140,20 @@ def _watch(
     trial = run.as_trial(planned, 128 + relay.ending.number if code is None and relay.ending else code)
     if trial.stall and _ended_by_us(trial):
         trial = replace(trial, exit_code=None)
+    if window and not relay.ending and (window.has_ended or flags.ends_app(command, code or 0)):
+        trial = replace(trial, exit_code=0)
     failed = bool(trial.stall or trial.exit_code or is_false_start(trial))
-    not_begun = failed and _may_start_again(trial, run) and not relay.ending
+    not_begun = failed and _may_start_again(trial, run)
     watching.front.settle(exit_code(replace(trial, report=report())))
-    _tidy_up(run, trial, gently=saver.then_end and not trial.cut_short, keep_reports=not not_begun)
+    if window and window.leaves_server:
+        keeper.release()
+    else:
+        _tidy_up(
+            run, trial, gently=saver.then_end and not trial.cut_short, keep_reports=trial.log.collected or not not_begun
+        )
     trial = replace(trial, report=report())
     doubted = _in_doubt(trial, command, last, stopped=saver.is_paused or saver.then_end) if traces_cuda else set()
-    return _opened(trial, doubted, run, watching) if doubted else trial, not_begun
+    return _opened(trial, doubted, run, watching) if doubted else trial, not_begun and not relay.ending
 
 
 def _terms(record: Record, command: Command, watching: Watching) -> Terms:
@@ -133,9 +163,10 @@ def _terms(record: Record, command: Command, watching: Watching) -> Terms:
         guard_limits(watching.settings.limits, watching.timeout),
         watching.timeout,
         asked.path,
-        timed=flags.seconds_of(command, "duration") > 0,
+        timed=flags.seconds_of(command, "duration") > 0 and not record.server,
         lingers=flags.lingers(command),
         is_rank=rank is not None and rank.size > 1,
+        drives_server=record.server is not None,
     )
 
 

@@ -23,8 +23,9 @@ from nsysdoc.observe.cuda import GLANCE
 from nsysdoc.observe.pace import Pace
 from nsysdoc.stacks.standstill import Stillness
 
-CPU_SHARE = 1 / 200  # of one core, for sampling
+CPU_SHARE = 1 / 300  # of one core, for sampling
 GRACE = 3.0  # seconds that the app gets to obey a signal, before the report is saved without it
+SERVER_TIMEOUT = 20.0  # of standstill, for a server that nsysdoc waits on
 _EXIT_SECONDS = 2.0  # a program that is still there so long after its signal lives on
 _CLI_GONE_SECONDS = 20.0
 # Ending a job is graver than ending a trial, so each proof must hold for longer.
@@ -61,7 +62,7 @@ def guard_limits(limits: Limits, timeout: float | None) -> Limits:
 
 
 def guard_pace() -> Pace:
-    return Pace(first=1.0, interval=1.0, share=1 / 300, native_after=5.0)
+    return Pace(first=1.0, interval=1.0, share=1 / 400, native_after=5.0)
 
 
 def _does_nothing(status: Status) -> bool:
@@ -82,6 +83,7 @@ class Terms:
     timed: bool  # nsys ends the app by itself after --duration, and an app may well sit still until then
     lingers: bool
     is_rank: bool
+    drives_server: bool = False  # nsysdoc waits for it to answer, and so a standstill must end that wait
 
 
 class Guard:
@@ -94,8 +96,10 @@ class Guard:
     def wait(self, cost: float) -> bool:
         run, status = self._run, self._run.observer.status
         ending = self._relay.ending and status.sample.at - self._relay.ending.at < 5 * GRACE
-        hurry = run.stop or ending or status.sample.phase.before_app
-        deadline = time.monotonic() + (max(0.1, 20 * cost) if hurry else max(0.5, cost / CPU_SHARE))
+        hurry = run.stop or ending or self._terms.drives_server or status.sample.phase.before_app
+        deadline = time.monotonic() + (
+            max(0.1, (20 if run.stop or ending else 60) * cost) if hurry else max(0.5, cost / CPU_SHARE)
+        )
         while (left := deadline - time.monotonic()) > 0:
             if run.keeper.wait(min(left, GLANCE) if run.cuda.living else left, wake=self._relay.wake) is not None:
                 return False
@@ -142,7 +146,8 @@ class Guard:
 
     def _is_late(self, stall: Stall) -> bool:
         may_be_working = stall.kind == CALLBACK or (stall.kind == TIMEOUT and not stall.phase.before_app)
-        return self._terms.timeout is not None and stall.held >= self._terms.timeout and not may_be_working
+        timeout = self._terms.timeout or (SERVER_TIMEOUT if self._terms.drives_server else None)
+        return timeout is not None and stall.held >= timeout and not may_be_working
 
     def _give_up(self, status: Status, action: Action, held: float) -> bool:
         snapshot = self._run.observer.note(action, held)

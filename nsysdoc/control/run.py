@@ -72,10 +72,12 @@ class Run:
 
     def stop_is_over(self, sample: Sample) -> bool:
         """nsys refuses a stop while it writes, so one that has returned does not mean that the report is there."""
+        return self.stop is not None and self.stop.done() and not self.is_writing(sample)
+
+    def is_writing(self, sample: Sample) -> bool:
         log = self.logs.reader
         unfinished = log.phase is Phase.REPORT and log.results == self._results and log.state != "Shutdown"
-        writing = sample.living(Role.IMPORTER) or (unfinished and sample.living(Role.AGENT))
-        return self.stop is not None and self.stop.done() and not writing
+        return bool(sample.living(Role.IMPORTER) or (unfinished and sample.living(Role.AGENT)))
 
     def drop_stop(self) -> None:
         if self.stop:

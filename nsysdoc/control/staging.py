@@ -37,9 +37,15 @@ def nsys_call(
 
 
 def users_call(
-    command: Command, environment: Mapping[str, str], changes: Changes = (), scratch: Path | None = None
+    command: Command,
+    environment: Mapping[str, str],
+    changes: Changes = (),
+    scratch: Path | None = None,
+    *,
+    server: bool,
 ) -> Call:
     """For the user's own run. `command` has the changes to its flags already."""
+    command = flags.held_back(command) if server else command
     guarded = sigterm_guard(command.app, environment)
     built = line.build(replace(command, app=guarded.app), changes, environment, str(scratch or ""))
     # A TMPDIR of its own is the program's too, and so is never removed.

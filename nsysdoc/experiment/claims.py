@@ -28,7 +28,7 @@ def is_healthy(trial: Trial) -> bool:
     """For a trial with no fault: the job ended, was seen to make progress or to answer, or is an idle server."""
     ended = trial.exit_code is not None or bool(trial.report and trial.snapshot and not trial.snapshot.living(Role.CLI))
     sound = ended or trial.stop_reason in (*_AT_ITS_GOAL, StopReason.WORKING)
-    return sound and has_its_report(trial) and not trial.missed_ready
+    return sound and has_its_report(trial) and not (trial.missed_ready or (trial.serving and trial.serving.failure))
 
 
 def ends_alike(trial: Trial, control: Trial) -> bool:
@@ -73,7 +73,7 @@ def ran_past(trial: Trial, outcome: Outcome, fault: Trial, where: Phase | None) 
 
     One that was cut short or never became ready proves nothing.
     """
-    if trial.cut_short or trial.missed_ready:
+    if trial.cut_short or trial.missed_ready or (trial.unserved and trial.stop_reason):
         return False
     if trial.stop_reason is None or outcome.verdict not in (Verdict.HEALTHY, Verdict.INCONCLUSIVE):
         return outcome.good

@@ -36,9 +36,16 @@ def outcome(record: Record, trial: Trial) -> Outcome:
         return alone
     if _fails_alike(trial, alone, control, _alone(record, control)):
         return Outcome(Verdict.APP_PROBLEM, alone.phase)
+    if _load_failed(trial) and alone.verdict is Verdict.INCONCLUSIVE and not control.unserved:
+        return Outcome(Verdict.FAILURE, Phase.APP_RUN)
     if _stuck_beside(trial, control):
         return Outcome(Verdict.HANG, trial.snapshot.phase if trial.snapshot else Phase.APP_RUN)
     return alone
+
+
+def _load_failed(trial: Trial) -> bool:
+    """In a way that may be the server's doing."""
+    return bool(trial.serving and trial.serving.failure and trial.serving.failure.exit_code not in (0, 126, 127))
 
 
 def _fails_alike(trial: Trial, alone: Outcome, control: Trial, without: Outcome) -> bool:
@@ -107,7 +114,7 @@ def _bad_ending(record: Record, trial: Trial) -> Outcome | None:
 
 
 def _bad_report(trial: Trial) -> Outcome | None:
-    if trial.report is None or (trial.stop_reason and not trial.log.collected):  # its window had not opened yet
+    if trial.report is None or ((trial.stop_reason or trial.unserved) and not trial.log.collected):  # no window yet
         return None
     if trial.report.state is not ReportState.GOOD:
         ended_early = not trial.log.finished and trial.phase.rank < Phase.REPORT.rank and not trial.stop_reason
@@ -131,6 +138,6 @@ def needs_control(record: Record, trial: Trial) -> bool:
         return False
     verdict, phase = _alone(record, trial)
     if verdict is Verdict.INCONCLUSIVE:
-        return trial.stop_reason in SLOWDOWN
+        return trial.stop_reason in SLOWDOWN or _load_failed(trial)
     by_app = bool(phase and phase.in_app) and verdict in (Verdict.HANG, *_ENDS_BADLY)
     return app_not_launched(trial) or (by_app and not is_nsys_doing(trial))

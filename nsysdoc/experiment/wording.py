@@ -5,6 +5,7 @@ from nsysdoc.faults.lost_processes import NSYS_STOPPED
 from nsysdoc.model.answer import Row
 from nsysdoc.model.process import fatal_signal
 from nsysdoc.model.record import Source
+from nsysdoc.model.server import Script, Stage
 from nsysdoc.model.stacks import Standstill
 from nsysdoc.model.terms import Confidence, Finding, Phase, Verdict
 from nsysdoc.model.trial import Plan, Purpose, ReportState, StopReason, Trial
@@ -19,6 +20,7 @@ _WHEN = {
 _STOPPED_AS = {
     StopReason.SERVING: "it was serving",
     StopReason.READY: "it was ready",
+    StopReason.MISADDRESSED: "it idled and was never ready",
     StopReason.OBSERVED: "the time to observe it was up",
     StopReason.INPUT: "it was waiting for input",
     StopReason.WAITING: "it was still waiting",
@@ -52,10 +54,14 @@ def headline(history: History, trial: Trial) -> str:
             else " under nsys" * bool(history.record.command.nsys)
         )
         tried = verdict is Verdict.HANG and history.record.source is not Source.ATTACH
-        return f"your job hangs{how}: {reason(standstill.places)}{f', {_seen_after(trial)}' if tried else ''}"
+        stage = trial.serving and trial.serving.stage
+        what = "your job hangs"
+        if stage and stage is not Stage.DONE:
+            what = "your server hangs " + ("before it is ready" if stage is Stage.STARTING else "on a request")
+        return f"{what}{how}: {reason(standstill.places)}{f', {_seen_after(trial)}' if tried else ''}"
     match verdict:
         case Verdict.HEALTHY:
-            return _healthy(trial)
+            return _healthy(trial, history.record.server)
         case Verdict.HANG:
             subject = "your program hangs under nsys (app-run)" if phase is Phase.APP_RUN else f"nsys hangs {when}"
             return subject if history.record.source is Source.ATTACH else f"{subject}, {_seen_after(trial)}"
@@ -66,7 +72,12 @@ def headline(history: History, trial: Trial) -> str:
     return _HEADLINES[verdict]
 
 
-def _healthy(trial: Trial) -> str:
+def _healthy(trial: Trial, server: Script | None) -> str:
+    if trial.stop_reason in (StopReason.SERVING, StopReason.READY) and trial.log.collected:
+        if server and server.sends_requests:
+            return f"your server came up and served its requests, and nsys wrote a report, in {trial.seconds:.0f} s"
+        state = "is ready" if server else "idles"
+        return f"your server {state} and nsys wrote a report, but no request was sent; --load CMD sends some"
     if trial.report is None and trial.stop_reason:
         return f"no sign of a hang ({trial.phase}): {_STOPPED_AS[trial.stop_reason]}"
     if trial.stop_reason and trial.log.collected:
@@ -85,6 +96,8 @@ def _seen_after(trial: Trial) -> str:
 def _bad_ending(trial: Trial, when: str, *, by_app: bool) -> str:
     if trial.log.exec_error:
         return "nsys writes a report, but your program never ran"
+    if trial.exit_code is None and trial.serving and trial.serving.failure:
+        return f"the {trial.serving.stage} fails while your server runs under nsys"
     name = fatal_signal(trial.exit_code or 0)
     ending = f"dies of {name}" if name else f"exits with {trial.exit_code}"
     return f"your program {ending} under nsys (app-run)" if by_app else f"nsys {ending} {when}"
@@ -93,6 +106,8 @@ def _bad_ending(trial: Trial, when: str, *, by_app: bool) -> str:
 def _inconclusive(trial: Trial, standstill: Standstill | None) -> str:
     if trial.cut_short:
         return f"stopped in {trial.phase}, before there was an answer"
+    if trial.serving and trial.serving.failure:
+        return f"your server was ready, but its {trial.serving.stage} failed"
     if trial.missed_ready:
         return f"your program was never seen to be ready, in {trial.seconds:.0f} s"
     if trial.report and trial.report.state is not ReportState.GOOD:
@@ -131,6 +146,8 @@ def result(history: History, trial: Trial) -> str:
         return f"hangs in {phase} ({trial.stall.kind if trial.stall else 'time limit'})"
     if trial.log.exec_error:
         return "the program could not be started"
+    if trial.serving and trial.serving.failure and not trial.exit_code:
+        return f"the {trial.serving.stage} fails"
     if verdict in (Verdict.CRASH, Verdict.FAILURE, Verdict.APP_PROBLEM):
         return f"{fatal_signal(trial.exit_code or 0) or f'exit {trial.exit_code}'} in {phase}"
     if verdict is Verdict.INCOMPLETE_REPORT:

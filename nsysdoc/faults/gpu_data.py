@@ -6,9 +6,10 @@ from collections.abc import Iterator
 from nsysdoc.faults.core.evidence import Evidence, Sign
 from nsysdoc.faults.core.family import Family, Trait
 from nsysdoc.model.answer import Check, CheckStatus
-from nsysdoc.model.command import Change, Changes, Edit
+from nsysdoc.model.command import Change, Edit
 from nsysdoc.model.record import Host
 from nsysdoc.model.terms import Verdict
+from nsysdoc.nsys import presets
 
 family = Family(65)
 
@@ -46,9 +47,8 @@ family.rule_for_text(
 def data_missing(seen: Evidence) -> Sign | None:
     """The report's own findings name the cause. No flag brings such data back."""
     causes = [finding.id for finding in seen.trial.report.findings] if seen.trial.report else []
-    is_vllm = "vllm" in " ".join(seen.command.app).lower()
-    spawn: list[Changes] = [(Change(Edit.APP_VARIABLE, "VLLM_WORKER_MULTIPROC_METHOD", "spawn"),)]
-    return Sign(remedies=spawn if is_vllm and "forked-worker" in causes else [], hopeless=True)
+    spawn = tuple(Change(Edit.APP_VARIABLE, *item) for item in presets.for_program(seen.command.app).spawn.items())
+    return Sign(remedies=[spawn] if "forked-worker" in causes else [], hopeless=True)
 
 
 @family.check(20)

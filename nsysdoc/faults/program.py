@@ -1,4 +1,4 @@
-"""A program that fails by itself, or never says that it is ready."""
+"""A program that fails by itself."""
 
 from nsysdoc.faults.core.evidence import Evidence, Sign, last_lines
 from nsysdoc.faults.core.family import Family
@@ -33,17 +33,3 @@ def own_fault(seen: Evidence) -> Sign | None:
     return Sign(
         [f"it printed: {text}" for text in last_lines(control.output, 1)], {"ending": ending}, mechanism_seen=True
     )
-
-
-@family.rule(
-    "never-ready",
-    verdicts=[Verdict.INCONCLUSIVE, Verdict.HANG],
-    explains=False,
-    seen_as="The program never prints what `--ready` looks for.",
-    title="Your program never printed what --ready looks for",
-    advice="Check the pattern. Under nsys stdout is a pipe, so Python needs -u or flush=True.",
-)
-def never_ready(seen: Evidence) -> Sign | None:
-    if not seen.trial.missed_ready:
-        return None
-    return Sign([f"nothing matched --ready in {seen.trial.seconds:.0f} s"], mechanism_seen=True)

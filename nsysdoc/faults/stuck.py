@@ -77,6 +77,8 @@ def stands_still(now: Moment) -> Iterator[Condition]:
     still = now.progress.still
     if now.sample.phase is Phase.APP_RUN and still and still.looks >= MIN_LOOKS:
         meaning, limit = _MEANING[still.kind]
+        if meaning is StopReason.SERVING and now.sample.serving:
+            return  # what it was asked decides
         if meaning is StopReason.SERVING and now.criteria.awaits_ready:
             meaning, limit = StopReason.QUIET, "quiet"
         # It is known to have lasted only up to the latest look.

@@ -14,7 +14,11 @@ family = Family(110)
 
 
 def _never_collected(seen: Evidence) -> bool:
-    return seen.trial.app_started and not seen.trial.log.collected and seen.report_is(ReportState.MISSING)
+    return (
+        seen.trial.app_started
+        and not (seen.trial.log.collected or seen.trial.missed_ready)
+        and seen.report_is(ReportState.MISSING)
+    )
 
 
 @family.rule(
@@ -63,7 +67,8 @@ def late_start(seen: Evidence) -> Sign | None:
     advice="Use --observe SECONDS to watch until the capture range or delay has come.",
 )
 def window_not_reached(seen: Evidence) -> Sign | None:
-    return Sign(mechanism_seen=True) if seen.trial.stop_reason and _never_collected(seen) else None
+    stopped = seen.trial.stop_reason and not seen.trial.unserved
+    return Sign(mechanism_seen=True) if stopped and _never_collected(seen) else None
 
 
 @family.forewarn

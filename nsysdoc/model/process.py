@@ -2,6 +2,7 @@
 
 import signal
 
+from nsysdoc.model.server import Serving
 from nsysdoc.model.stacks import Gpu, Launched, Look
 from nsysdoc.model.terms import Frozen, Phase, Term, Wait
 from nsysdoc.model.text import OwnText, UserText
@@ -115,6 +116,7 @@ class Sample(Frozen, frozen=True, tag="sample"):
     steps: int = 0
     sessions: tuple[Session, ...] = ()
     ready: bool = False  # the program has said that it is
+    serving: Serving | None = None
     cuda_users: tuple[int, ...] = ()  # all that have had a CUDA context while nsys collected
     cuda_forked: tuple[int, ...] = ()  # those of them that were forked without exec
     cuda_killed: tuple[int, ...] = ()  # and those that were seen to die of a signal

@@ -1,6 +1,7 @@
 """Everything that was learned in one go: the input of every verdict."""
 
 from nsysdoc.model.command import Command
+from nsysdoc.model.server import Script
 from nsysdoc.model.terms import Frozen, Term
 from nsysdoc.model.text import OwnText, UserText
 from nsysdoc.model.trial import Trial
@@ -98,3 +99,4 @@ class Record(Frozen, frozen=True):
     host: Host = Host()
     trials: tuple[Trial, ...] = ()
     stopped_by: UserText = ""  # the signal or limit that ended the search early
+    server: Script | None = None

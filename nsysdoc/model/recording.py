@@ -28,6 +28,7 @@ class Criteria(Frozen, frozen=True, tag="criteria"):
     limits: dict[OwnText, float]
     lingers: bool = False  # nsys was told to go on collecting while there is no app
     awaits_ready: bool = False  # a server that idles has not come up, until it says so
+    health_port: int = 0  # where that is asked, if it is on this machine
 
 
 class Recording(Frozen, frozen=True):

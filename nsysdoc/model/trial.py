@@ -7,6 +7,7 @@ from msgspec import field
 from nsysdoc.model.command import Changes
 from nsysdoc.model.process import Role, Sample
 from nsysdoc.model.recording import Recording
+from nsysdoc.model.server import Serving, Stage
 from nsysdoc.model.stacks import Standstill
 from nsysdoc.model.terms import Finding, Frozen, Phase, Term, Verdict
 from nsysdoc.model.text import OWN, OwnText, UserText
@@ -59,9 +60,10 @@ class StopReason(Term):
     """Why a run that showed no fault was not watched to its end."""
 
     SERVING = "serving"
-    READY = "ready"
+    READY = "ready"  # and it has served its warm-up and load, if any
     OBSERVED = "observed"  # the time for it was up, and it had not been seen to make progress
     INPUT = "input"
+    MISADDRESSED = "misaddressed"  # it idles as a server, and the health URL does not seem to be its own
     WAITING = "waiting"
     QUIET = "quiet"
     BUSY = "busy"
@@ -158,7 +160,8 @@ class Trial(Frozen, frozen=True):
     stacks: UserText = ""  # only in format 1: what py-spy and gdb printed
     standstill: Standstill | None = None
     agent_signal: int = 0  # what killed nsys's agent, where that was seen
-    missed_ready: bool = False  # --ready was given, and never matched
+    missed_ready: bool = False  # --ready or --health was given, and it never was
+    serving: Serving | None = None  # how far a server came
     secret_sources: tuple[tuple[UserText, ...], ...] = ()  # words that may hold secrets; never in a bundle
     recording: Recording | None = None  # a bundle stores it in a file of its own
 
@@ -176,6 +179,11 @@ class Trial(Frozen, frozen=True):
         began = next((mark.at for mark in self.marks if not mark.phase.before_app), self.seconds)
         ended = next((mark.at for mark in self.marks if mark.phase is Phase.REPORT), self.seconds)
         return max((self.snapshot.at if self.snapshot else ended) - began, 0.0)
+
+    @property
+    def unserved(self) -> bool:
+        """A server that was not taken through all its steps."""
+        return self.missed_ready or bool(self.serving and self.serving.stage is not Stage.DONE)
 
     def stalled(self, *kinds: str) -> bool:
         return bool(self.stall and self.stall.kind in kinds)

@@ -10,6 +10,8 @@ import re
 import shlex
 from collections.abc import Callable, Collection, Sequence
 
+from msgspec.structs import replace
+
 from nsysdoc.errors import UsageError
 from nsysdoc.model.command import Command, Flag
 
@@ -178,9 +180,20 @@ def lingers(command: Command) -> bool:
     return not command.app or command.value("stop-on-exit") == "false"
 
 
+def kill_signal(command: Command) -> int | None:
+    """What nsys ends the app with once it has collected, if anything."""
+    kill = command.value("kill", "sigterm").lower()
+    return int(kill) if kill.isdecimal() and len(kill) < 3 else {"sigterm": 15, "sigkill": 9}.get(kill)
+
+
+def held_back(command: Command) -> Command:
+    """For a server whose window nsysdoc opens. A capture range would start collection all the same."""
+    kept = tuple(flag for flag in command.flags if flag.name not in ("delay", "duration", "start-later"))
+    return replace(command, flags=kept if has_capture_range(command) else (spell("start-later", "true"), *kept))
+
+
 def ends_app(command: Command, exit_code: int) -> bool:
     """Whether this exit code is only nsys ending the app after its collection window, as it was told to."""
-    kill = command.value("kill", "sigterm").lower()
-    number = int(kill) if kill.isdecimal() and len(kill) < 3 else {"sigterm": 15, "sigkill": 9}.get(kill)
+    number = kill_signal(command)
     windowed = seconds_of(command, "duration") > 0 or has_capture_range(command)
     return windowed and number is not None and exit_code == 128 + number

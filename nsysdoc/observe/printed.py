@@ -14,12 +14,13 @@ from nsysdoc.observe.probe import Occasion
 
 OUTPUTS = ("stdout.txt", "stderr.txt")
 TAIL = 4000
+_TEE_COPY = re.compile(r"/streams/pid_\d+_std(out|err)\.log$")
 _PROGRESS_BAR = re.compile(r"\r?\[\d/\d\] \[[=\d% ]+\][^\r\n]*")
 
 
-def tail(folder: Path) -> str:
+def tail(folder: Path, names: Sequence[str] = OUTPUTS) -> str:
     texts = []
-    for name in OUTPUTS:
+    for name in names:
         with contextlib.suppress(OSError), (folder / name).open("rb") as file:
             start = file.seek(max(file.seek(0, os.SEEK_END) - 4 * TAIL, 0))
             text = _PROGRESS_BAR.sub("", file.read().decode(errors="replace"))
@@ -41,7 +42,7 @@ class OutputProbe:
 
 
 class ReadyProbe:
-    """Whether the output has matched a pattern yet."""
+    """Whether the output has matched a pattern yet. Where it is not ours to read, nsys-tee keeps a copy of it."""
 
     def __init__(self, files: Sequence[Path], pattern: re.Pattern[str]) -> None:
         self._pattern = pattern
@@ -49,6 +50,9 @@ class ReadyProbe:
         self._ready = False
 
     def __call__(self, sample: Sample, occasion: Occasion) -> Sample:
+        if len(self._read) < len(OUTPUTS):
+            held = (path for tee in sample.having(Role.TEE) for path in proc.open_files(tee.pid).values())
+            self._read = {Path(path): 0 for path in held if _TEE_COPY.search(path)}
         self._ready = self._ready or any(map(self._matches, self._read))
         return replace(sample, ready=self._ready)
 

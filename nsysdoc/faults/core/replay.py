@@ -8,6 +8,7 @@ from nsysdoc.faults.core.detector import StallDetector, Status
 from nsysdoc.faults.standstill import IDLE, TIMEOUT
 from nsysdoc.model.process import Sample
 from nsysdoc.model.recording import Action, Event
+from nsysdoc.model.server import Stage
 from nsysdoc.model.terms import Phase
 from nsysdoc.model.trial import Mark, Span, Stall, StopReason, Trial
 
@@ -31,6 +32,8 @@ def replayed(trial: Trial) -> Trial:
         stop_reason=None,
         cut_short=False,
     )
+    if recording.samples and (serving := recording.samples[-1].serving):
+        trial = replace(trial, serving=serving, missed_ready=trial.app_started and serving.stage is Stage.STARTING)
     for event in recording.events:
         then, last = statuses[event.sample], statuses[event.snapshot]
         trial = replace(_after(trial, event, then), snapshot=last.sample)
@@ -55,7 +58,10 @@ def _after(trial: Trial, event: Event, status: Status) -> Trial:
 
 
 def _why_stopped(event: Event, status: Status) -> tuple[StopReason, float]:
-    if status.sample.ready:
+    serving = status.sample.serving
+    if serving and serving.failure:
+        return StopReason.OBSERVED, status.seconds_in_app
+    if status.sample.ready and (serving is None or serving.stage is Stage.DONE):
         return StopReason.READY, status.seconds_in_app
     if status.stop and (event.action is Action.STOPPED or status.stop.reason is StopReason.SERVING):
         return status.stop

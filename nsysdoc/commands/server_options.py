@@ -1,0 +1,32 @@
+"""From --preset and the options for a server to the command and the script that a run goes by."""
+
+from collections.abc import Callable
+
+from msgspec.structs import replace
+
+from nsysdoc.commands.typed import Typed
+from nsysdoc.model.server import Script
+from nsysdoc.nsys import line, presets
+
+
+def with_preset(typed: Typed, name: str, say: Callable[[str], None]) -> Typed:
+    command = typed.command
+    added, variables = presets.additions(presets.named(name), command, typed.environment, typed.known)
+    assignments = tuple(f"{variable}={value}" for variable, value in variables.items())
+    words = (*assignments, *(word for flag in added for word in flag.words))
+    say(f"preset {name} adds {line.join(words) or 'nothing'}")
+    command = replace(command, flags=(*added, *command.flags), assignments=(*command.assignments, *assignments))
+    return typed._replace(command=command, environment=typed.environment | variables)
+
+
+def script_of(given: Script, typed: Typed, preset: str | None, *, dry_run: bool = False) -> Script | None:
+    """None if the program is not to be driven as a server. Refuses a URL that could never tell of this one."""
+    if preset and (server := presets.named(preset).server):
+        given = presets.completed(given, server, typed.command)
+    if given.health:
+        from nsysdoc.host import web
+
+        web.check_url(given.health)
+        if not dry_run:
+            web.check_port_is_free(given.health)
+    return None if given == Script() else given

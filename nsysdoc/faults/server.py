@@ -1,0 +1,151 @@
+"""A server that is never ready, does not answer, or is asked in the wrong way."""
+
+from collections.abc import Iterator
+
+from nsysdoc.faults.core.evidence import Evidence, Sign, last_lines
+from nsysdoc.faults.core.family import FAULTS, Condition, Family
+from nsysdoc.faults.core.moment import Moment
+from nsysdoc.faults.stuck import STUCK
+from nsysdoc.model.process import Role, Sample
+from nsysdoc.model.server import Script, Serving, Stage
+from nsysdoc.model.stacks import Activity
+from nsysdoc.model.terms import Phase, Verdict
+from nsysdoc.model.trial import StopReason
+from nsysdoc.nsys import presets
+from nsysdoc.stacks.progress import MIN_LOOKS
+from nsysdoc.stacks.standstill import Stillness
+
+family = Family(82, needs_nsys=False)
+_ANY = [*FAULTS, Verdict.INCONCLUSIVE, Verdict.APP_PROBLEM]
+_WRONG_REQUEST = (401, 403, 404, 405, *range(300, 400))
+
+
+def _ports(sample: Sample) -> list[str]:
+    return sorted({address for app in sample.having(Role.APP) for address in app.listens})
+
+
+@family.in_program
+def idles_though_awaited(now: Moment) -> Iterator[Condition]:
+    """Its threads look like those of a server at rest, so only what it owes can tell."""
+    still, serving, limits = now.progress.still, now.sample.serving, now.limits
+    if not (serving and still and still.looks >= MIN_LOOKS and still.kind is Stillness.IDLE_SERVER):
+        return
+    doing = {thread.doing.activity for thread in still.threads if thread.runs_own_code or thread.is_main}
+    owed = limits.in_step if Activity.WAITING in doing and Activity.OUTSIDE not in doing else limits.quiet
+    since = now.sample.at - still.seconds
+    if now.sample.phase is not Phase.APP_RUN:
+        return
+    if serving.is_asking and serving.unanswered:
+        yield Condition(STUCK, owed, since=max(since, now.sample.at - serving.unanswered))
+    elif serving.stage is Stage.STARTING:
+        ports = {address.rpartition(":")[2] for address in _ports(now.sample)}
+        elsewhere = now.criteria.health_port and ports and str(now.criteria.health_port) not in ports
+        if serving.status in _WRONG_REQUEST or (elsewhere and not serving.status and Activity.OUTSIDE not in doing):
+            yield Condition(StopReason.MISADDRESSED, 2 * limits.waiting if elsewhere else limits.waiting, since=since)
+        elif serving.status and serving.status != 200:
+            yield Condition(STUCK, owed, since=since)
+        else:  # a pattern that does not match, or a host that cannot be reached, is not the server's fault
+            yield Condition(StopReason.QUIET, limits.quiet, since=since)
+
+
+def _script(seen: Evidence) -> Script:
+    return seen.record.server or Script(ready="?")  # format 1 knew only --ready
+
+
+@family.rule(
+    "wrong-health-url",
+    verdicts=_ANY,
+    seen_as="The server idles, and the health URL answers 404 or the like, or names a port that it does not listen on.",
+    title="The server seems to be up, but {url} does not say so",
+    advice="Give --health the address and path at which this server answers 200 without a login.",
+)
+def misaddressed(seen: Evidence) -> Sign | None:
+    if seen.trial.stop_reason is not StopReason.MISADDRESSED or not seen.trial.serving:
+        return None
+    listens = f"the server listens on {', '.join(_ports(seen.snapshot)[:4])}"
+    return Sign([f"the URL gave: {seen.trial.serving.health}", listens], {"url": _script(seen).health}, hopeless=True)
+
+
+@family.rule(
+    "load-failed",
+    verdicts=[Verdict.INCONCLUSIVE, Verdict.NO_REPORT],
+    seen_as="The command of `--warm-up` or `--load` exits with an error, or the engine refuses to start profiling.",
+    title="{what}",
+    advice="{advice}",
+)
+def load_failed(seen: Evidence) -> Sign | None:
+    serving, script = seen.trial.serving or Serving(), _script(seen)
+    if not (failure := serving.failure):
+        return None
+    if not failure.exit_code:
+        server = presets.for_program(seen.command.app).server
+        advice = (server and server.needs) or "Leave out --capture-range, and nsysdoc starts collection itself."
+        values = {"what": "The engine refused the request to start profiling", "advice": advice}
+        return Sign([failure.said], values, mechanism_seen=True, hopeless=True)
+    text = script.warm_up if serving.stage is Stage.WARM_UP else script.load
+    ending = "cannot be run" if failure.exit_code in (126, 127) else f"exits with {failure.exit_code}"
+    values = {
+        "what": f"The {serving.stage} command `{text[:120]}` {ending}{', with and without nsys' * bool(seen.control)}",
+        "advice": "Start the server by itself, and run that command by hand until it works.",
+    }
+    return Sign(
+        [f"it printed: {said}" for said in last_lines(failure.said, 2)], values, mechanism_seen=True, hopeless=True
+    )
+
+
+@family.rule(
+    "load-fails-when-traced",
+    verdicts=[Verdict.FAILURE],
+    explains=False,
+    seen_as="That command fails only while the server runs under nsys.",
+    title="The server does not get through its requests under nsys",
+    advice="If the requests only time out, give them longer: tracing slows a server down.",
+)
+def load_fails_when_traced(seen: Evidence) -> Sign | None:
+    failure = seen.trial.serving and seen.trial.serving.failure
+    return Sign([f"the command printed: {said}" for said in last_lines(failure.said, 1)]) if failure else None
+
+
+@family.rule(
+    "never-ready",
+    verdicts=[Verdict.INCONCLUSIVE, Verdict.HANG, Verdict.NO_REPORT],
+    explains=False,
+    seen_as="The health URL never answers 200, or the program never prints what `--ready` looks for.",
+    title="{what}",
+    advice="{advice}",
+)
+def never_ready(seen: Evidence) -> Sign | None:
+    trial, script = seen.trial, _script(seen)
+    if not trial.missed_ready or trial.stop_reason is StopReason.MISADDRESSED:
+        return None
+    waited = f"in {trial.seconds:.0f} s{', and then it ended' * (trial.exit_code is not None)}"
+    if script.health and trial.serving and trial.serving.status != 200:
+        advice = "Look at what the server printed." + " nsys ends it after --duration." * bool(
+            seen.command.value("duration")
+        )
+        values = {"what": f"Your server never answered 200 at {script.health}", "advice": advice}
+        return Sign(
+            [f"the URL gave no 200 {waited}; last: {trial.serving.health or 'no answer'}"], values, mechanism_seen=True
+        )
+    if not script.ready:
+        values = {"what": "Your program was never seen to listen on a port", "advice": "Give --health or --ready."}
+        return Sign([f"it did not listen {waited}"], values, mechanism_seen=True)
+    advice = "Check the pattern. Under nsys stdout is a pipe, so Python needs -u or flush=True."
+    values = {"what": "Your program never printed what --ready looks for", "advice": advice}
+    return Sign([f"nothing matched --ready {waited}"], values, mechanism_seen=True)
+
+
+@family.rule(
+    "request-unanswered",
+    verdicts=[Verdict.HANG],
+    explains=False,
+    seen_as="The server was ready, and a request of the warm-up or the load does not return.",
+    title="The server was ready, but a request of the {stage} never returned",
+    advice="",
+)
+def unanswered(seen: Evidence) -> Sign | None:
+    serving = seen.trial.serving
+    if not (serving and serving.is_asking and serving.unanswered and seen.trial.stall):
+        return None
+    evidence = [f"the {serving.stage} had waited {serving.unanswered:.0f} s for an answer"]
+    return Sign(evidence, {"stage": str(serving.stage)}, mechanism_seen=True)

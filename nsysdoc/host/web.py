@@ -1,0 +1,72 @@
+"""Asking the one server that the user or a preset has named. No proxy is used, and no redirect followed."""
+
+import http.client
+import socket
+import ssl
+from typing import NamedTuple
+from urllib.parse import urlsplit
+
+from nsysdoc.errors import UsageError
+
+_LOCAL = ("localhost", "127.", "::1", "0.0.0.0")
+_GATEWAY_ERRORS = (502, 504)  # a proxy in front of a server that is still to come
+
+
+class Reply(NamedTuple):
+    status: int  # 0 if there was no answer
+    words: str
+    connected: bool = True
+
+
+def local_port(url: str) -> int:
+    """0 if the URL names another machine."""
+    parts = urlsplit(url)
+    host = parts.hostname or ""
+    is_local = host.startswith(_LOCAL) or host == socket.gethostname().lower()
+    return (parts.port or (443 if parts.scheme == "https" else 80)) if is_local else 0
+
+
+def check_url(url: str) -> None:
+    try:
+        parts = urlsplit(url)
+        usable = parts.scheme in ("http", "https") and parts.hostname and parts.port != 0
+    except ValueError:
+        usable = False
+    if not usable or not (url.isascii() and url.isprintable()) or " " in url:
+        raise UsageError(f"--health {url} is not a URL that can be asked", "Write it like http://127.0.0.1:8000/health")
+
+
+def check_port_is_free(url: str) -> None:
+    """Or the answers of another program would be taken for the server's."""
+    reply = ask(url, 2.0)
+    if reply.status == 200 or (local_port(url) and reply.connected and reply.status not in _GATEWAY_ERRORS):
+        raise UsageError(
+            f"another program already answers at {url} ({reply.words}), and your server has not been started",
+            "End that program, or give your server another port.",
+        )
+
+
+def ask(url: str, seconds: float, *, post: str | None = None, token: str = "") -> Reply:
+    parts = urlsplit(url)
+    host, target = parts.hostname or "", f"{parts.path or '/'}{'?' * bool(parts.query)}{parts.query}"
+    link = http.client.HTTPConnection(host, parts.port, timeout=seconds)
+    if parts.scheme == "https":
+        context = ssl.create_default_context()
+        if local_port(url):  # no certificate names 127.0.0.1
+            context.check_hostname, context.verify_mode = False, ssl.CERT_NONE
+        link = http.client.HTTPSConnection(host, parts.port, timeout=seconds, context=context)
+    headers = {"Content-Type": "application/json"} if post else {}
+    headers |= {"Authorization": f"Bearer {token}"} if token else {}
+    try:
+        link.connect()
+    except (OSError, ValueError) as error:
+        return Reply(0, str(getattr(error, "strerror", None) or error), connected=False)
+    try:
+        link.request("GET" if post is None else "POST", target, post, headers)
+        response = link.getresponse()
+        response.read(1 << 16)
+        return Reply(response.status, f"{response.status} {response.reason[:60]}".strip())
+    except (OSError, ValueError, http.client.HTTPException) as error:
+        return Reply(0, f"no answer in {seconds:g} s" if isinstance(error, TimeoutError) else "no answer in HTTP")
+    finally:
+        link.close()
