@@ -84,6 +84,7 @@ def test_gpu_a_signal_keeps_the_kernels(lab, number):
     launched, sent = int((lab.root / "count").read_text()), time.time()
     running.send_signal(number)
     running.wait(60)
+    print((lab.root / "printed").read_text()[-1500:])
     wait_until(lambda: not lab.strays())
     print(
         f"{kernels(lab, 'r.nsys-rep')} of {launched}; it ran on for {(lab.root / 'count').stat().st_mtime - sent:.1f} s"

@@ -20,7 +20,7 @@ def ranged(name, function):
 base = transformers.PreTrainedModel
 base.from_pretrained = classmethod(ranged('loading', base.from_pretrained.__func__))
 transformers.GenerationMixin.generate = ranged('generate', transformers.GenerationMixin.generate)
-sys.exit(main())"""
+if __name__ == '__main__': sys.exit(main())"""
 ASK = f"""import json, urllib.request as u
 body = {{"model": "{MODEL}", "messages": [{{"role": "user", "content": "Hi"}}], "max_tokens": 8}}
 url, kind = "http://127.0.0.1:8000/v1/chat/completions", {{"Content-Type": "application/json"}}
@@ -31,7 +31,8 @@ assert json.load(u.urlopen(u.Request(url, json.dumps(body).encode(), kind)))["ch
 def server(lab):
     need_module("transformers")
     cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "nsysdoc", "models")
-    fetch = f"import huggingface_hub as h; h.snapshot_download({MODEL!r}, allow_patterns=['*.json', '*.safetensors', '*.txt'])"
+    wanted = ["*.json", "*.safetensors", "*.txt"]
+    fetch = f"import huggingface_hub as h; h.snapshot_download({MODEL!r}, allow_patterns={wanted})"
     quiet = {"HF_HOME": str(cache), "HF_HUB_DISABLE_TELEMETRY": "1"}
     subprocess.run([sys.executable, "-c", fetch], env=os.environ | quiet, check=True)
     lab.nvtx()

@@ -134,6 +134,7 @@ def _watch(
             run.observer.follow(AwaitAgent(run, relay, saver, lambda: report().state is ReportState.GOOD))
     finally:
         relay.release(run.observer.status.sample)
+    stopped = saver.is_paused or saver.then_end or bool(run.stop)
     run.drop_stop()
     saver.close()
     last = run.observer.sample().sample
@@ -152,7 +153,7 @@ def _watch(
             run, trial, gently=saver.then_end and not trial.cut_short, keep_reports=trial.log.collected or not not_begun
         )
     trial = replace(trial, report=report())
-    doubted = _in_doubt(trial, command, last, stopped=saver.is_paused or saver.then_end) if traces_cuda else set()
+    doubted = _in_doubt(trial, command, last, stopped=stopped) if traces_cuda else set()
     return _opened(trial, doubted, run, watching) if doubted else trial, not_begun and not relay.ending
 
 

@@ -1,7 +1,6 @@
 """The policy of `profile`: a run behaves as plain nsys until it is proven stuck, or a signal would cost data."""
 
 import signal
-import time
 from collections.abc import Callable
 from dataclasses import dataclass
 
@@ -19,7 +18,6 @@ from nsysdoc.model.process import Role, Sample
 from nsysdoc.model.recording import Action
 from nsysdoc.model.terms import Phase
 from nsysdoc.model.trial import Stall
-from nsysdoc.observe.cuda import GLANCE
 from nsysdoc.observe.pace import Pace
 from nsysdoc.stacks.standstill import Stillness
 
@@ -97,16 +95,8 @@ class Guard:
         run, status = self._run, self._run.observer.status
         ending = self._relay.ending and status.sample.at - self._relay.ending.at < 5 * GRACE
         hurry = run.stop or ending or self._terms.drives_server or status.sample.phase.before_app
-        deadline = time.monotonic() + (
-            max(0.1, (20 if run.stop or ending else 60) * cost) if hurry else max(0.5, cost / CPU_SHARE)
-        )
-        while (left := deadline - time.monotonic()) > 0:
-            if run.keeper.wait(min(left, GLANCE) if run.cuda.living else left, wake=self._relay.wake) is not None:
-                return False
-            if not self._relay.pause(0):
-                break
-            run.cuda.glance()
-        return True
+        seconds = max(0.1, (20 if run.stop or ending else 60) * cost) if hurry else max(0.5, cost / CPU_SHARE)
+        return run.keeper.wait(seconds, wake=self._relay.wake) is None
 
     def act(self, status: Status) -> bool:
         if status.sample.phase.in_app:

@@ -108,7 +108,7 @@ def load_fails_when_traced(seen: Evidence) -> Sign | None:
 
 @family.rule(
     "never-ready",
-    verdicts=[Verdict.INCONCLUSIVE, Verdict.HANG, Verdict.NO_REPORT],
+    verdicts=[Verdict.INCONCLUSIVE, *FAULTS],
     explains=False,
     seen_as="The health URL never answers 200, or the program never prints what `--ready` looks for.",
     title="{what}",

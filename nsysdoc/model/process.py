@@ -119,7 +119,7 @@ class Sample(Frozen, frozen=True, tag="sample"):
     serving: Serving | None = None
     cuda_users: tuple[int, ...] = ()  # all that have had a CUDA context while nsys collected
     cuda_forked: tuple[int, ...] = ()  # those of them that were forked without exec
-    cuda_killed: tuple[int, ...] = ()  # and those that were seen to die of a signal
+    cuda_killed: tuple[int, ...] = ()  # and those that ended without a flush, as by a signal or os._exit
     look: Look | None = None
     gpus: tuple[Gpu, ...] = ()  # like `nccl`, only asked beside a look
     nccl: tuple[Launched, ...] = ()

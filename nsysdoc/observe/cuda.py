@@ -1,5 +1,8 @@
 """The probe of which processes have made a CUDA context, and whether their data may have been lost."""
 
+import contextlib
+from typing import BinaryIO
+
 from msgspec.structs import replace
 
 from nsysdoc.host import proc
@@ -7,8 +10,10 @@ from nsysdoc.model.process import Role, Sample
 from nsysdoc.observe.probe import Occasion
 
 CONTEXT_THREAD = "cuda-EvtHandlr"
-GLANCE = 0.1  # seconds. Making a context takes longer, and so does tearing one down
-_MAX_USERS = 1024
+_INTERVAL = 0.1  # seconds; making a context takes longer
+_MAX_USERS = 256
+_STORAGE = "_storage.dat"  # a traced process puts its events there. The first 8 bytes say how much of it is used
+_PIECE = 1 << 20
 
 
 class CudaProbe:
@@ -17,28 +22,44 @@ class CudaProbe:
     def __init__(self) -> None:
         self.living: set[int] = set()  # of the users, while nsys collects
         self._users: tuple[int, ...] = ()
+        self._storage: dict[int, BinaryIO] = {}
         self._forked: set[int] = set()
         self._killed: set[int] = set()
         self._looked_at = 0.0
 
     def __call__(self, sample: Sample, occasion: Occasion) -> Sample:
-        apps = {app.pid for app in sample.living(Role.APP)} if sample.collecting else set()
-        if apps and sample.at > self._looked_at + GLANCE and len(self._users) < _MAX_USERS:
+        alive = {app.pid for app in sample.living(Role.APP)}
+        collecting = {session.id for session in sample.sessions if session.collecting}
+        apps = {app.pid for app in sample.living(Role.APP) if app.session in collecting}
+        if apps and sample.at > self._looked_at + _INTERVAL:
             self._looked_at = sample.at
-            self._users = (*self._users, *filter(has_context, sorted(apps.difference(self._users))))
+            for pid in filter(has_context, sorted(apps.difference(self._users))):
+                self._add(pid)
         self.living = apps.intersection(self._users)
-        self.glance()
+        for pid in self._storage.keys() - self.living:
+            with self._storage.pop(pid) as storage:
+                self._killed |= {pid} if pid not in alive and _is_unflushed(storage) else set()
         forked, killed = tuple(sorted(self._forked)), tuple(sorted(self._killed))
         return replace(sample, cuda_users=self._users, cuda_forked=forked, cuda_killed=killed)
 
-    def glance(self) -> None:
-        """A worker's parent reaps it, so how it ended shows only while the driver tears its context down."""
-        for pid in self.living:
-            stat = proc.stat(f"{pid}/task/{pid}")
-            if stat and stat.only_forked:
+    def _add(self, pid: int) -> None:
+        if len(self._users) < _MAX_USERS:
+            self._users = (*self._users, pid)
+            if (stat := proc.stat(pid)) and stat.only_forked:
                 self._forked.add(pid)
-            if stat and (stat.exit_status or 0) & 0x7F:
-                self._killed.add(pid)
+            for number in [number for number, path in proc.open_files(pid).items() if path.endswith(_STORAGE)][-1:]:
+                with contextlib.suppress(OSError):
+                    self._storage[pid] = open(f"/proc/{pid}/fd/{number}", "rb")  # noqa: SIM115
+
+
+def _is_unflushed(storage: BinaryIO) -> bool:
+    """A worker's parent reaps it, so how it ended shows only in what it has left."""
+    with contextlib.suppress(OSError, ValueError, OverflowError):
+        head = storage.read(_PIECE)
+        storage.seek(max(int.from_bytes(head[:8], "little") - _PIECE, 0))
+        tail = storage.read(2 * _PIECE)
+        return b"CUDA profiling started" in head + tail and b"CUDA profiling finished" not in tail
+    return False
 
 
 def has_context(pid: int) -> bool:
@@ -46,5 +67,5 @@ def has_context(pid: int) -> bool:
 
 
 def is_recording(pid: int) -> bool:
-    """Once told to stop, a traced process flushes its data into this file and then closes it."""
-    return any(path.endswith("_storage.dat") for path in proc.open_files(pid).values())
+    """Once told to stop, a traced process flushes its data and then closes its storage."""
+    return any(path.endswith(_STORAGE) for path in proc.open_files(pid).values())

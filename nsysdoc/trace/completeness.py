@@ -37,7 +37,7 @@ class Watched:
 
     cuda_users: Collection[int] = ()
     forked: Collection[int] = ()  # of those, the ones that were forked without exec
-    killed: Collection[int] = ()  # and the ones that died of a signal while nsys collected
+    killed: Collection[int] = ()  # and the ones that ended without a flush while nsys collected
     stopped: bool = False  # collection was ended on purpose
 
 
@@ -66,7 +66,7 @@ def missing_data(census: Census, watched: Watched | None = None) -> Iterator[Fin
 def feared(watched: Watched) -> Iterator[Finding]:
     """What the run alone shows, for a report that is too large to open."""
     for pid in sorted(watched.killed)[:1]:
-        yield _killed(pid, 1, f"process {pid} had a CUDA context, and died of a signal")
+        yield _killed(pid, 1, f"process {pid} had a CUDA context, and was not seen to flush it")
     for pid in sorted(watched.forked)[:1]:
         evidence = (f"process {pid} had a CUDA context, and was forked without exec",)
         yield Finding("forked-worker", "CUDA ran in a forked worker", Confidence.POSSIBLE, evidence, _SPAWN)
