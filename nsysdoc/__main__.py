@@ -7,6 +7,10 @@ from nsysdoc.errors import NsysdocError
 
 
 def _run(arguments: list[str]) -> int:
+    if os.path.basename(os.environ.pop("_NSYSDOC_CALLED_AS", sys.argv[0])) == "nsys":  # the single file says so
+        from nsysdoc.cli import link
+
+        link.main(arguments)
     if arguments[:1] == ["profile"] and arguments[1:2] not in ([], ["-h"], ["--help"]):
         from nsysdoc.cli import profile
 

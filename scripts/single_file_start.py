@@ -13,6 +13,7 @@ def _prepare():
     with open("/proc/self/environ", "rb") as original:
         os.write(saved, original.read())
     os.environ["_NSYSDOC_SAVED_ENVIRONMENT"] = str(saved)
+    os.environ["_NSYSDOC_CALLED_AS"] = sys.argv[0]
     # The user's PEX_* settings are meant for their own programs.
     for name in [name for name in os.environ if name.startswith("PEX_") and name != "PEX_ROOT"]:
         del os.environ[name]

@@ -192,7 +192,7 @@ class Lab:
         own = [need("unshare"), "--net", *(["--map-root-user"] if os.getuid() else [])]
         if subprocess.run([*own, "true"]).returncode:
             pytest.skip("network namespaces are not allowed here")
-        self.prefix = [*own, "sh", "-c", f'{need("ip")} link set lo up && exec "$@"', "-"]
+        self.prefix = [*own, "/bin/sh", "-c", f'{need("ip")} link set lo up && exec "$@"', "-"]
 
     def lock_file(self):
         self.run(["nsys", *PROFILE, "-t", "none", "-o", self.root / "warm", "true"])

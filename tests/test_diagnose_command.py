@@ -142,7 +142,10 @@ def test_a_bundle_that_cannot_be_written_there_goes_elsewhere(lab):
         (["--nsys", "/no/nsys", "--", "true"], "/no/nsys does not exist"),
         (["--nsys", "/bin/true", "--", "true"], "/bin/true is not nsys"),
         (["--", "nsys", "stats", "x"], "only `nsys profile`"),
-        (["--", "bash", "-c", "cd /tmp && nsys profile x"], "`bash` runs `nsys profile` itself"),
+        (
+            ["--", "nsys", "profile", "bash", "-c", "cd /tmp && nsys profile sleep 9"],
+            "`bash` runs `nsys profile` itself",
+        ),
         (["--", "sudo", "nsys", "profile", "x"], "`sudo` stands between"),
         (["--", "nsys", "profile", "--stats", "./app"], "`./app` was read as the value of --stats"),
         (["--ready", "(", "--", "true"], "--ready (: not a regular expression"),

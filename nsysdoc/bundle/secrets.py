@@ -111,7 +111,14 @@ def secrets_of(record: Record) -> set[Secret]:
             pairs += [(name, value) for name, _, value in (item.partition("=") for item in flag.value.split(","))]
     snapshots = (trial.snapshot.processes for trial in record.trials if trial.snapshot)
     lines = (("-c", text) for text in (record.server.warm_up, record.server.load)) if record.server else ()
-    for argv in {command.app, command.assignments, *lines, *(process.argv for found in snapshots for process in found)}:
+    outer = (command.outer.words, command.outer.assignments) if command.outer else ()
+    for argv in {
+        command.app,
+        command.assignments,
+        *outer,
+        *lines,
+        *(process.argv for found in snapshots for process in found),
+    }:
         pairs += _in_command(argv)
     # Scripts set much that is plain and useful, and much that is only a reference to a value.
     secret_sources = {argv for trial in record.trials for argv in trial.secret_sources}

@@ -5,7 +5,7 @@ from typing import Annotated
 import typer
 
 from nsysdoc import __version__
-from nsysdoc.cli import analyze, attach, check, diagnose, explain, profile_help
+from nsysdoc.cli import analyze, attach, check, diagnose, explain, profile_help, watch
 
 app = typer.Typer(
     no_args_is_help=True,
@@ -15,6 +15,7 @@ app = typer.Typer(
 )
 app.command(context_settings={"allow_interspersed_args": False})(diagnose.diagnose)
 app.command()(profile_help.profile)
+app.command(context_settings={"allow_interspersed_args": False})(watch.watch)
 app.command()(attach.attach)
 app.command()(check.check)
 app.command()(explain.explain)

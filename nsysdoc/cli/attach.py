@@ -54,8 +54,10 @@ def attach(
 
 
 def _choose(pid: int | None, as_json: bool) -> "RunningJob":
+    from nsysdoc.host import proc
     from nsysdoc.host.jobs import job_of
-    from nsysdoc.host.running import find_runs
+    from nsysdoc.host.running import find_runs, listed_sessions
+    from nsysdoc.nsys.layout import session_in
     from nsysdoc.nsys.line import join
     from nsysdoc.render import jsondoc
     from nsysdoc.render.terminal import Screen
@@ -66,14 +68,22 @@ def _choose(pid: int | None, as_json: bool) -> "RunningJob":
     if chosen and chosen.roots and (pid or len(chosen.runs) == len(live)):
         return chosen
     if not runs:
-        problem = f"there is no process {pid}" if pid else "no `nsys profile` is running here"
+        problem = f"there is no process {pid}" if pid else "no nsys is running here"
         raise UsageError(
             problem, "Run nsysdoc in the job's container, and name any of its processes: nsysdoc attach PID"
         )
+    empty = {
+        run.pid
+        for run in runs
+        if not run.cli
+        for one in listed_sessions(run)
+        if one.is_empty and one.name == session_in(run.argv)
+    }
     listed = [
         {
             "pid": run.pid,
-            "stray_agent": not run.cli,
+            "stray_agent": not run.cli and run.pid not in empty,
+            "session": session_in(proc.argv(run.agents[0])) if run.agents else "",
             "seconds": round(run.age),
             "command": join(run.argv) if run.cli else "",
         }
@@ -82,7 +92,17 @@ def _choose(pid: int | None, as_json: bool) -> "RunningJob":
     if as_json:
         sys.stdout.write(jsondoc.dumps({"schema": jsondoc.SCHEMA, "runs": listed}))
     else:
-        rows = [(str(run["pid"]), f"{run['seconds']} s", str(run["command"])[:100] or "stray agent") for run in listed]
-        Screen().table(("PID", "age", "command"), rows)
-    problem = f"there is no process {pid}" if pid else "several runs" if live else "only stray agents"
+        rows = [
+            (
+                str(run["pid"]),
+                f"{run['seconds']} s",
+                str(run["session"]),
+                str(run["command"])[:100] or ("stray agent" if run["stray_agent"] else "nothing launched"),
+            )
+            for run in listed
+        ]
+        Screen().table(("PID", "age", "session", "command"), rows)
+    problem = (
+        f"there is no process {pid}" if pid else "several runs" if live else "only sessions without a running nsys"
+    )
     raise UsageError(problem if pid else f"there are {problem}", "Name one: nsysdoc attach PID")

@@ -28,7 +28,8 @@ def _seconds(text: str) -> typer.models.OptionInfo:
 
 def diagnose(
     command: Annotated[
-        list[str], typer.Argument(metavar="COMMAND", help="After `--`: APP..., or nsys profile FLAGS APP...")
+        list[str],
+        typer.Argument(metavar="COMMAND", help="After `--`: APP..., nsys profile|launch FLAGS APP..., or a script."),
     ],
     nsys: options.Nsys = None,
     timeout: Annotated[float | None, _seconds("End each trial after this long.")] = None,
@@ -60,12 +61,12 @@ def diagnose(
     from nsysdoc.cli.progress import Progress
     from nsysdoc.cli.voice import say
     from nsysdoc.commands.diagnose import investigate
-    from nsysdoc.commands.prepare import record_of, with_program
+    from nsysdoc.commands.prepare import as_outer, record_of, seems_to_start_nsys, with_program
     from nsysdoc.commands.server_options import script_of, with_preset
     from nsysdoc.commands.typed import read_typed
     from nsysdoc.config import settings_with
     from nsysdoc.control.budget import Budget
-    from nsysdoc.control.trial import TrialSetup
+    from nsysdoc.control.trial_policy import TrialSetup
     from nsysdoc.experiment import verdict
     from nsysdoc.experiment.search import Scope
     from nsysdoc.host import folders
@@ -82,6 +83,7 @@ def diagnose(
         typed = with_program(Source.DIAGNOSE, read_typed(command, nsys, ask_flags=True if preset else None))
         typed = with_preset(typed, preset, say) if preset else typed
         record = record_of(Source.DIAGNOSE, typed, script_of(asked, typed, preset, dry_run=dry_run))
+        record = as_outer(record) if seems_to_start_nsys(typed) else record
         rank = record.host.rank
         collective = rank is not None and rank.size > 1
         scope = Scope(max_runs or settings.max_runs, matrix is Breadth.FULL, repeat, collective)
@@ -102,7 +104,9 @@ def diagnose(
                     progress.on_sample,
                     progress.on_warning,
                 )
-                record = investigate(record, setup, scope, progress.on_plan, progress.on_trial)
+                record = investigate(
+                    record, setup, scope, progress.on_plan, progress.on_trial, may_be_outer=not typed.names_nsys
+                )
             written = try_pack(record, settings, scratch, packing)
         raise typer.Exit(present(verdict.diagnose(record, settings), written, as_json=as_json))
 
@@ -116,13 +120,12 @@ def _promise(scope: "Scope") -> str:
 
 def _show_plan(record: "Record", settings: "Settings", scope: "Scope", as_json: bool) -> None:
     from nsysdoc.experiment.search import foreseen
-    from nsysdoc.nsys import line
+    from nsysdoc.nsys.shown import shown
     from nsysdoc.render import jsondoc
     from nsysdoc.render.terminal import Screen
 
     steps = [
-        {"when": when, "command": line.shown(record, plan, settings)}
-        for when, plan in foreseen(record, settings, scope)
+        {"when": when, "command": shown(record, plan, settings)} for when, plan in foreseen(record, settings, scope)
     ]
     if as_json:
         sys.stdout.write(

@@ -52,7 +52,7 @@ def report_trouble(
         screen.line()
         screen.answer(diagnose(record, settings))
         screen.line()
-        screen.field("Report", [_whereabouts(report, record)], width=8)
+        screen.field("Report", [_whereabouts(report, record)] * bool(record.command.nsys), width=8)
         if report and report.state is ReportState.STREAM_ONLY:
             target = report.path.removesuffix(".qdstrm") + ".nsys-rep"
             screen.line(join(["QdstrmImporter", "-i", report.path, "-o", target]), "cyan", indent=2)
@@ -62,10 +62,11 @@ def report_trouble(
             words = (
                 *command.assignments,
                 command.nsys,
-                "profile",
+                command.verb,
                 *(w for flag in command.flags for w in flag.words),
                 *command.app,
             )
+            words = command.outer.words if command.outer else words
             screen.line(join(("nsysdoc", "diagnose", *_server_options(record), "--", *words)), "cyan", indent=2)
     show_bundle(screen, written)
     return replace(trial, report=report)

@@ -4,6 +4,7 @@ import contextlib
 import os
 import re
 import time
+from collections.abc import Sequence
 
 from msgspec.structs import replace
 
@@ -17,14 +18,14 @@ from nsysdoc.host import facts, folders, proc, reports
 from nsysdoc.host.inherited import Interrupts, inherited
 from nsysdoc.host.jobs import RunningJob
 from nsysdoc.host.keeper import ShortCommand
-from nsysdoc.host.running import Run
+from nsysdoc.host.running import Run, listed_sessions
 from nsysdoc.model.command import Command
 from nsysdoc.model.job import Job
 from nsysdoc.model.process import Role, Sample
-from nsysdoc.model.record import Record, Source
+from nsysdoc.model.record import Listed, Record, Source
 from nsysdoc.model.recording import Action, Criteria
 from nsysdoc.model.trial import Plan, Purpose, Report, ReportState, Trial
-from nsysdoc.nsys import flags, line
+from nsysdoc.nsys import flags, layout, line
 from nsysdoc.observe import probes
 from nsysdoc.observe.loop import Observer
 from nsysdoc.observe.tree import Tree
@@ -39,14 +40,18 @@ def look_at(job: RunningJob, limits: Limits, interrupts: Interrupts) -> Record:
     if not program:
         raise HostError(f"process {pid} has ended, or belongs to another user", "Run nsysdoc as that user.")
     command = (
-        read_command(run.argv[0], run.argv[2:] if run.cli else (), (), environment)
+        read_command(
+            run.argv[0], run.argv[2:] if run.cli else (), (), environment, run.argv[1] if run.cli else "profile"
+        )
         if run
         else Command("", app=proc.argv(pid))
     )
     host = facts.quick_facts(program if run else "", environment, pid)
     host = host if job.is_one_run or pid == job.pid else replace(host, rank=None)
     asked = (
-        folders.output_of(command, environment, proc.link(f"/proc/{pid}/cwd")).path if run and job.is_one_run else ""
+        folders.output_of(command, environment, proc.link(f"/proc/{pid}/cwd")).path
+        if run and job.is_one_run and command.verb == "profile"
+        else ""
     )
     with contextlib.ExitStack() as stack:
         # Another user's nsys is that user's program: it must not be run with our rights.
@@ -56,6 +61,7 @@ def look_at(job: RunningJob, limits: Limits, interrupts: Interrupts) -> Record:
         trial = _observed(
             job, look_limits(limits, age).criteria(lingers=bool(run) and flags.lingers(command)), asked, interrupts
         )
+        host = replace(host, sessions=listed_sessions(run)) if run and not trial.stall else host
         return Record(Source.ATTACH, command, slow.added_to(host) if slow else host, (trial,))
 
 
@@ -75,7 +81,7 @@ def salvage(job: RunningJob, record: Record, interrupts: Interrupts) -> list[Rep
     """Stop each session, which writes its report and leaves the app running."""
     snapshot = record.trials[0].snapshot
     assert snapshot
-    stops = [_stop(run, Job(snapshot).session(run.pid)) for run in job.runs]
+    stops = [_stop(run, Job(snapshot).session(run.pid), record.host.sessions) for run in job.runs]
     saved = [
         stop if isinstance(stop, Report) else _saved(stop.finish(_SALVAGE_SECONDS, wake=interrupts.fd).text)
         for stop in stops
@@ -83,9 +89,12 @@ def salvage(job: RunningJob, record: Record, interrupts: Interrupts) -> list[Rep
     return saved or [Report(ReportState.MISSING, detail="this job does not run under nsys")]
 
 
-def _stop(run: Run, view: Sample) -> ShortCommand | Report:
+def _stop(run: Run, view: Sample, listed: Sequence[Listed]) -> ShortCommand | Report:
     if run.uid != os.getuid():
         return Report(ReportState.MISSING, detail=f"only user {run.uid} can stop this session")
+    idle = (one for one in listed if one.state in ("Launched", "Started", "DelayedCollection"))
+    if layout.session_of(view) in (one.name for one in idle):
+        return Report(ReportState.MISSING, detail="this session is not collecting")
     if run.cli and not view.phase.in_app:
         reason = "nothing has been collected yet" if view.phase.before_app else "nsys refuses a stop while it writes"
         return Report(ReportState.MISSING, detail=reason)

@@ -12,7 +12,8 @@ from msgspec.structs import replace
 from nsysdoc.commands.diagnose import FACTS_SECONDS
 from nsysdoc.config import Settings
 from nsysdoc.control.budget import Budget
-from nsysdoc.control.trial import TrialSetup, run_trial
+from nsysdoc.control.trial import run_trial
+from nsysdoc.control.trial_policy import TrialSetup
 from nsysdoc.errors import UsageError
 from nsysdoc.experiment.checklist import checklist
 from nsysdoc.experiment.verdict import diagnose
@@ -81,7 +82,9 @@ def examine(record: Record, settings: Settings, scratch: Path, interrupts: Inter
 
 def _with_trial(record: Record, setup: TrialSetup) -> Record:
     for _ in range(MAX_FALSE_STARTS):
-        record = replace(record, trials=(*record.trials, run_trial(setup, record, Plan(Purpose.FIRST, full_log=True))))
+        record = replace(
+            record, trials=(*record.trials, run_trial(setup, record, Plan(Purpose.FIRST, full_log=True)).trial)
+        )
         if not is_false_start(record.trials[-1]):
             break
     return record

@@ -7,7 +7,8 @@ from msgspec.structs import replace
 
 from nsysdoc.config import Settings
 from nsysdoc.control.budget import Budget
-from nsysdoc.control.trial import TrialSetup, run_trial
+from nsysdoc.control.trial import run_trial
+from nsysdoc.control.trial_policy import TrialSetup
 from nsysdoc.errors import HostError
 from nsysdoc.experiment.search import Next, lossless_cure
 from nsysdoc.experiment.verdict import diagnose
@@ -18,7 +19,8 @@ from nsysdoc.host.inputs import Inputs
 from nsysdoc.model.command import Changes
 from nsysdoc.model.record import Record
 from nsysdoc.model.trial import Plan, Purpose
-from nsysdoc.nsys import changes, line
+from nsysdoc.nsys import changes
+from nsysdoc.nsys.shown import shown
 
 _BUDGET = 120.0
 
@@ -35,11 +37,11 @@ def find_cure(
     try:
         if not record.trials[0].stall:  # what nsys printed went to the user, and the rules need it
             record = replace(record, trials=())
-            record = replace(record, trials=(run_trial(setup, record, Plan(Purpose.FIRST, stand_in=True)),))
+            record = replace(record, trials=(run_trial(setup, record, Plan(Purpose.FIRST, stand_in=True)).trial,))
         while isinstance(found := lossless_cure(record, settings), Next):
             if interrupts.noted or setup.budget.left < 0:
                 return None
-            record = replace(record, trials=(*record.trials, run_trial(setup, record, found.plans[0])))
+            record = replace(record, trials=(*record.trials, run_trial(setup, record, found.plans[0]).trial))
     except HostError as error:
         say(f"no cure could be tried: {error}")
         return None
@@ -48,5 +50,5 @@ def find_cure(
         return None
     causes = [finding.title for finding in diagnose(record, settings).findings[:1] if finding.id != "unexplained"]
     say(". ".join((*causes, f"Going on with {changes.describe(found)}, as in:")))
-    say(f"  {line.shown(record, Plan(Purpose.VERIFY, found), settings)}")
+    say(f"  {shown(record, Plan(Purpose.VERIFY, found), settings)}")
     return found

@@ -1,11 +1,14 @@
 """The loop of `diagnose`: ask for the next trial, run it, add it to the record."""
 
 import dataclasses
+import shutil
 from collections.abc import Callable
 
 from msgspec.structs import replace
 
-from nsysdoc.control.trial import STOP_SECONDS, TrialSetup, run_trial
+from nsysdoc.commands.prepare import as_outer, record_of_inner
+from nsysdoc.control.trial import StartsNsysItself, run_trial
+from nsysdoc.control.trial_policy import STOP_SECONDS, TrialSetup
 from nsysdoc.errors import HostError
 from nsysdoc.experiment.history import History
 from nsysdoc.experiment.search import Scope, next_trials
@@ -13,7 +16,8 @@ from nsysdoc.faults.core import catalog
 from nsysdoc.host.facts import SlowFacts
 from nsysdoc.model.process import Sample
 from nsysdoc.model.record import Record
-from nsysdoc.model.trial import Plan
+from nsysdoc.model.trial import Plan, Purpose
+from nsysdoc.nsys import flags
 
 MAX_TRIALS = 200
 FACTS_SECONDS = 2.5  # from the start: how long a quick diagnosis waits for probes that have not answered
@@ -25,6 +29,45 @@ def investigate(
     scope: Scope,
     on_plan: Callable[[Plan], None] = lambda plan: None,
     on_trial: Callable[[Record], None] = lambda record: None,
+    *,
+    may_be_outer: bool = False,
+) -> Record:
+    """`record.command.outer` is set if the command seems to start nsys itself. Its first run settles that."""
+    record = _first_of_outer(record, setup, on_plan, on_trial) if record.command.outer else record
+    try:
+        return _search(record, setup, scope, on_plan, on_trial)
+    except StartsNsysItself:
+        if record.earlier_runs or record.command.flags or not may_be_outer:
+            raise flags.nested_error(record.command.app[0]) from None
+    _forget_trials(setup)
+    record = _first_of_outer(as_outer(replace(record, earlier_runs=1)), setup, on_plan, on_trial)
+    return _search(record, setup, scope, on_plan, on_trial) if record.trials else record
+
+
+def _first_of_outer(
+    record: Record, setup: TrialSetup, on_plan: Callable[[Plan], None], on_trial: Callable[[Record], None]
+) -> Record:
+    setup.on_warning("your command starts nsys itself. Its first run writes reports where it says; later ones do not.")
+    on_plan(plan := Plan(Purpose.FIRST))
+    trial, call = run_trial(setup, record, plan)
+    if call:
+        record = replace(record_of_inner(record, call), trials=(trial,))
+        on_trial(record)
+        return record
+    if trial.cut_short:
+        return replace(record, trials=(trial,))
+    setup.on_warning("it has started no nsys after all, so it is now run under nsys.")
+    _forget_trials(setup)
+    return replace(record, command=replace(record.command, outer=None), earlier_runs=record.earlier_runs + 1)
+
+
+def _forget_trials(setup: TrialSetup) -> None:
+    for name in ("trials", "reports"):
+        shutil.rmtree(setup.scratch / name, ignore_errors=True)
+
+
+def _search(
+    record: Record, setup: TrialSetup, scope: Scope, on_plan: Callable[[Plan], None], on_trial: Callable[[Record], None]
 ) -> Record:
     with SlowFacts(record.host.nsys.path, record.host.environment) as facts:
         setup = _warning_early(setup, record, facts)
@@ -61,7 +104,7 @@ def _warning_early(setup: TrialSetup, record: Record, facts: SlowFacts) -> Trial
 
 def _with_trial(record: Record, setup: TrialSetup, plan: Plan) -> Record:
     try:
-        return replace(record, trials=(*record.trials, run_trial(setup, record, plan)))
+        return replace(record, trials=(*record.trials, run_trial(setup, record, plan).trial))
     except HostError as error:
         if not record.trials:
             raise
@@ -79,4 +122,6 @@ def _why_stop(record: Record, setup: TrialSetup) -> str:
 def _why_no_more_runs(record: Record, setup: TrialSetup, scope: Scope) -> str:
     if History(record, setup.settings).cannot_run_again:
         return "as your program cannot be run again"
+    if record.command.outer and not record.command.outer.by_path:
+        return "as your command does not take nsys from PATH, so that its line cannot be changed"
     return "as one rank cannot run alone" if scope.collective else f"at --max-runs {scope.max_runs}"

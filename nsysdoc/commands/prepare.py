@@ -1,18 +1,68 @@
 """From the words that a user typed to the record that a run starts with."""
 
+import os
+import shutil
+from collections.abc import Mapping, Sequence
+from functools import partial
+
 from msgspec.structs import replace
 
-from nsysdoc.commands.typed import Typed
+from nsysdoc.commands.typed import Typed, read_command
+from nsysdoc.control.beneath import Call
 from nsysdoc.errors import UsageError
-from nsysdoc.host import facts, folders
-from nsysdoc.model.record import Record, Source
+from nsysdoc.host import facts, folders, installs
+from nsysdoc.model.command import Command, Outer
+from nsysdoc.model.record import Output, Record, Source
 from nsysdoc.model.server import Script
+from nsysdoc.nsys import flags
+
+_MAX_SCRIPT = 1 << 20
 
 
 def record_of(source: Source, typed: Typed, server: Script | None = None) -> Record:
-    output = folders.output_of(typed.command, typed.environment)
-    host = replace(facts.quick_facts(typed.path, typed.environment), flags=typed.known, output=output)
-    return Record(source, typed.command, host, server=server)
+    command, environment = typed.command, typed.environment
+    folder = command.outer.folder if command.outer else ""
+    output = folders.output_of(command, environment, folder) if command.verb == "profile" else Output()
+    host = replace(facts.quick_facts(typed.path, environment), flags=typed.known, output=output)
+    program, search = "".join(command.app[:1]), f"{environment.get('PATH', os.defpath)}:{folder or '.'}"
+    if program and "/" not in program and not shutil.which(program, path=search):
+        similar = (name for name in (f"{program}3", program.rstrip("0123456789.")) if shutil.which(name, path=search))
+        host = replace(host, program_missing=True, similar_program=next(similar, ""))
+    return Record(source, command, host, server=server)
+
+
+def record_of_outer(words: Sequence[str], environment: Mapping[str, str]) -> Record:
+    """For `watch`, before any nsys has been seen."""
+    command = Command("", app=tuple(words), outer=Outer(tuple(words)))
+    return Record(Source.WATCH, command, facts.quick_facts("", environment))
+
+
+def record_of_inner(record: Record, call: Call) -> Record:
+    """`record` is of a command that has made this call of nsys. The result is about that call."""
+    assert record.command.outer
+    outer = replace(record.command.outer, folder=call.folder, by_path=call.by_path)
+    known = installs.known_flags(call.nsys, call.verb)
+    command = replace(read_command(call.argv[0], call.argv[2:], known, call.environment, call.verb), outer=outer)
+    inner = record_of(record.source, Typed(command, call.environment, call.nsys, known), record.server)
+    return replace(record, command=command, host=replace(inner.host, rank=None))
+
+
+def as_outer(record: Record) -> Record:
+    """The same words, taken for a command that starts nsys itself."""
+    command = record.command
+    return replace(record, command=replace(command, outer=Outer(command.app, command.assignments)))
+
+
+def seems_to_start_nsys(typed: Typed) -> bool:
+    scripts = (folders.bounded(partial(_text_of, word, typed.environment), 2.0, "") for word in typed.command.app[:3])
+    return not typed.names_nsys and any(map(flags.mentions_nsys, (" ".join(typed.command.app), *scripts)))
+
+
+def _text_of(word: str, environment: Mapping[str, str]) -> str:
+    path = word if os.path.isfile(word) else shutil.which(word, path=environment.get("PATH"))
+    with open(path or os.devnull, errors="replace") as file:
+        text = file.read(_MAX_SCRIPT)
+    return "" if "\0" in text else text
 
 
 def with_program(source: Source, typed: Typed) -> Typed:

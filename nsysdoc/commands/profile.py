@@ -25,6 +25,7 @@ from nsysdoc.model.recording import Action
 from nsysdoc.model.trial import Mark, Plan, Purpose, Report, ReportState, Trial
 from nsysdoc.nsys import flags, line
 from nsysdoc.nsys.false_starts import MAX_FALSE_STARTS, app_may_have_run, is_false_start
+from nsysdoc.nsys.shown import shown
 
 STALLED, NO_REPORT = 124, 125
 
@@ -88,7 +89,7 @@ def _watch(
     """The run, and whether it failed by itself before the program had begun."""
     keeper, settings = started.keeper, watching.settings
     command, plan = line.edited(record.command, made, settings), Plan(Purpose.FIRST, made)
-    planned = Trial(1, plan, line.shown(record, plan, settings), 0.0)
+    planned = Trial(1, plan, shown(record, plan, settings), 0.0)
     terms = _terms(record, command, watching)
     criteria, driver = terms.limits.criteria(lingers=terms.lingers), None
     if record.server:
@@ -112,9 +113,7 @@ def _watch(
     relay = SignalRelay(run, saver, watching.front, watching.say, lingers=terms.lingers)
 
     def suspect(status: Status, snapshot: Sample) -> None:
-        standstill, marks = status.progress.still and status.progress.still.described(), (Mark(snapshot.phase, 0.0),)
-        seen = replace(planned, stall=status.stall, snapshot=snapshot, marks=marks, standstill=standstill)
-        watching.warn(replace(record, trials=(seen,)))
+        watching.warn(replace(record, trials=(suspicion(planned, status, snapshot),)))
 
     def report() -> Report:
         killed = (keeper.exit_code or 0) < 0
@@ -139,7 +138,7 @@ def _watch(
     saver.close()
     last = run.observer.sample().sample
     trial = run.as_trial(planned, 128 + relay.ending.number if code is None and relay.ending else code)
-    if trial.stall and _ended_by_us(trial):
+    if trial.stall and ended_by_us(trial):
         trial = replace(trial, exit_code=None)
     if window and not relay.ending and (window.has_ended or flags.ends_app(command, code or 0)):
         trial = replace(trial, exit_code=0)
@@ -171,7 +170,14 @@ def _terms(record: Record, command: Command, watching: Watching) -> Terms:
     )
 
 
-def _ended_by_us(trial: Trial) -> bool:
+def suspicion(planned: Trial, status: Status, snapshot: Sample) -> Trial:
+    """A run that goes on, as if it had been given up now."""
+    standstill = status.progress.still and status.progress.still.described()
+    marks = (Mark(status.stall.phase if status.stall else snapshot.phase, 0.0),)
+    return replace(planned, stall=status.stall, snapshot=snapshot, marks=marks, standstill=standstill)
+
+
+def ended_by_us(trial: Trial) -> bool:
     events = trial.recording.events if trial.recording else ()
     return any(event.action in (Action.GAVE_UP, Action.TIMED_OUT) for event in events)
 

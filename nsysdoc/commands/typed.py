@@ -22,24 +22,27 @@ class Typed(NamedTuple):
     environment: dict[str, str]
     path: str  # of nsys
     known: tuple[str, ...]  # the flags that it has, if it was asked
+    names_nsys: bool = True
 
 
 def read_typed(words: Sequence[str], wanted_nsys: str | None, *, ask_flags: bool | None = None) -> Typed:
     """`words` are an app, flags and an app, or a whole nsys line. By default nsys is asked if any flag was given."""
-    assignments, named, rest = flags.split_pasted(words)
+    assignments, named, verb, rest = flags.split_pasted(words)
     environment = inherited().environment | {name: value for name, _, value in (a.partition("=") for a in assignments)}
     nsys = installs.find_nsys(wanted_nsys or named, environment)
     path = installs.full_path(nsys, environment)
     if wanted_nsys and os.path.basename(path) != "nsys" and not installs.version_of(path):
         raise NsysNotFoundError(f"{wanted_nsys} is not nsys: its --version does not name Nsight Systems")
-    known = installs.known_flags(path) if (flags.parse(rest)[0] if ask_flags is None else ask_flags) else ()
-    command = replace(read_command(nsys, rest, known, environment), assignments=assignments)
-    return Typed(command, environment, path, known)
+    known = installs.known_flags(path, verb) if (flags.parse(rest)[0] if ask_flags is None else ask_flags) else ()
+    command = replace(read_command(nsys, rest, known, environment, verb), assignments=assignments)
+    return Typed(command, environment, path, known, bool(named or command.flags))
 
 
-def read_command(nsys: str, words: Sequence[str], known: Sequence[str], environment: Mapping[str, str]) -> Command:
+def read_command(
+    nsys: str, words: Sequence[str], known: Sequence[str], environment: Mapping[str, str], verb: str
+) -> Command:
     typed, app = flags.parse(words, known, lambda word: bool(shutil.which(word, path=environment.get("PATH"))))
-    command = Command(nsys, typed, app)
+    command = Command(nsys, typed, app, verb=verb)
     return replace(command, filed=_filed(command.value("command-file"), known))
 
 

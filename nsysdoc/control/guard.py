@@ -63,7 +63,7 @@ def guard_pace() -> Pace:
     return Pace(first=1.0, interval=1.0, share=1 / 400, native_after=5.0)
 
 
-def _does_nothing(status: Status) -> bool:
+def does_nothing(status: Status) -> bool:
     """A job that only sleeps, or a rank that only waits for others elsewhere. Not one whose ranks await a sleeper."""
     if (still := status.progress.still) is None:
         return False
@@ -127,7 +127,7 @@ class Guard:
         timeout = self._terms.timeout
         if any(stall.proven or self._is_late(stall) or self._relay.abandoned for stall in status.stalls):
             return Action.GAVE_UP, 0.0
-        if timeout and status.stop and status.stop.held >= timeout and _does_nothing(status):
+        if timeout and status.stop and status.stop.held >= timeout and does_nothing(status):
             return Action.TIMED_OUT, status.stop.held
         if status.stall and status.stall.kind not in self._suspected:
             self._suspected.add(status.stall.kind)

@@ -47,7 +47,8 @@ class Run:
         self.leftovers = Leftovers(environment)
         self.cuda = CudaProbe()
         self.tree = Tree([], keeper=keeper.pid, sole_session=keeper.child if nsys else NO_SESSION)
-        self.logs = NvlogProbe(folder / "nvlogs" if folder and (folder / "nvlogs").exists() else None, keeper.child)
+        logs = folder / "nvlogs" if folder and (folder / "nvlogs").exists() else None
+        self.logs = NvlogProbe(logs, self.tree.sole_session)
         watching = [*probes.standard(self.tree, pace, wake, self.logs, outputs, self.cuda), *more_probes]
         self.observer = Observer(watching, criteria, folder and folder / RECORDING)
         self._log_config = folder and folder / "nvlog.config"
@@ -105,7 +106,7 @@ class Run:
         self.drop_stop()
         last = self.observer.status.sample
         self.leftovers.learn(last, again=True)
-        if gently:
+        if gently and self.nsys:
             shutdown = session.command(self.nsys, "shutdown", last, self.environment, "--kill=sigterm")
             self.keeper.wait(2.0)
             shutdown.finish(0)

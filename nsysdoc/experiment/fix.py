@@ -3,11 +3,12 @@
 from nsysdoc.experiment import claims, wording
 from nsysdoc.experiment.conclusions import FEW, Conclusions
 from nsysdoc.experiment.history import FINAL_DOUBT, History
-from nsysdoc.model.answer import Fix
+from nsysdoc.model.answer import FOR_GOOD, Fix
 from nsysdoc.model.command import Change, Changes, Edit
 from nsysdoc.model.terms import Verdict
 from nsysdoc.model.trial import Plan, Purpose
-from nsysdoc.nsys import changes, line
+from nsysdoc.nsys import changes
+from nsysdoc.nsys.shown import lasting, shown
 
 
 def fix_of(history: History, conclusions: Conclusions) -> Fix | None:
@@ -56,8 +57,12 @@ def _untried(history: History) -> Fix | None:
 
 def _fix(history: History, cure: Changes, verified: bool, note: str) -> Fix:
     loses = dict.fromkeys(changes.price(change, history.settings).loses for change in cure if _is_loss(change, cure))
-    text = line.shown(history.record, Plan(Purpose.VERIFY, cure), history.settings)
-    return Fix(text, verified, tuple(filter(None, loses)), note)
+    plan, outer = Plan(Purpose.VERIFY, cure), history.record.command.outer
+    if outer and not outer.by_path:
+        note += ", as that does not take nsys from PATH and a second run would write its reports again"
+    if keep := lasting(history.record, plan, history.settings):
+        note += f"{FOR_GOOD}{keep}"
+    return Fix(shown(history.record, plan, history.settings), verified, tuple(filter(None, loses)), note, keep)
 
 
 def _is_loss(change: Change, cure: Changes) -> bool:

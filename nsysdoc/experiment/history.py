@@ -104,7 +104,8 @@ class History:
 
     @property
     def app_runs(self) -> int:
-        return sum(app_may_have_run(trial) and not trial.plan.stand_in for trial in self.record.trials)
+        own = [trial for trial in self.record.trials if not trial.plan.stand_in]
+        return self.record.earlier_runs + (len(own) if self.record.command.outer else sum(map(app_may_have_run, own)))
 
     def got_past(self, trial: Trial, fault: Trial) -> bool:
         """Whether a trial is rid of a fault: it worked, or it failed later or in another way."""

@@ -109,7 +109,8 @@ def _bad_ending(record: Record, trial: Trial) -> Outcome | None:
     code = trial.exit_code or 0
     if not code or (trial.report and flags.ends_app(command_of(record, trial), code)):
         return None
-    by_app = trial.app_started and code > 0 and (trial.log.app_failed or not trial.log.milestones)
+    told = trial.log.app_failed or not trial.log.milestones or record.command.outer is not None
+    by_app = trial.app_started and code > 0 and told
     return Outcome(Verdict.CRASH if fatal_signal(code) else Verdict.FAILURE, Phase.APP_RUN if by_app else trial.phase)
 
 
@@ -140,4 +141,4 @@ def needs_control(record: Record, trial: Trial) -> bool:
     if verdict is Verdict.INCONCLUSIVE:
         return trial.stop_reason in SLOWDOWN or _load_failed(trial)
     by_app = bool(phase and phase.in_app) and verdict in (Verdict.HANG, *_ENDS_BADLY)
-    return app_not_launched(trial) or (by_app and not is_nsys_doing(trial))
+    return (app_not_launched(trial) and not record.host.similar_program) or (by_app and not is_nsys_doing(trial))

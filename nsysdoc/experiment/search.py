@@ -108,7 +108,8 @@ class _Search:
         raise _Missing(self._timed(plan))
 
     def _runs_left(self) -> int:
-        alone = self._scope.collective and self._record.trials
+        outer = self._record.command.outer
+        alone = (self._scope.collective or (outer and not outer.by_path)) and self._record.trials
         return 0 if alone or self._history.cannot_run_again else self._scope.max_runs - self._history.app_runs
 
     def _timed(self, plan: Plan) -> Plan:
@@ -185,7 +186,8 @@ class _Search:
     def _remedies(self, fault: Trial, stand_in: bool) -> Iterator[Changes]:
         for remedy in (remedy for match in self._history.matches(fault) for remedy in match.remedies):
             # One change is tried on the user's command at once: that run is needed anyway if it works.
-            if (len(remedy) == 1 or remedy[0].edit in FLAG_EDITS) and not (self._scope.collective and stand_in):
+            dear = self._scope.collective or self._record.command.outer
+            if (len(remedy) == 1 or remedy[0].edit in FLAG_EDITS) and not (dear and stand_in):
                 yield remedy
             else:
                 yield from self._bisected(fault, remedy, stand_in, Purpose.REMEDY)

@@ -78,6 +78,8 @@ def _healthy(trial: Trial, server: Script | None) -> str:
             return f"your server came up and served its requests, and nsys wrote a report, in {trial.seconds:.0f} s"
         state = "is ready" if server else "idles"
         return f"your server {state} and nsys wrote a report, but no request was sent; --load CMD sends some"
+    if trial.report is None and trial.log.milestones and not trial.log.collected:
+        return "`nsys launch` ran your program, which ended before `nsys start` could have collected anything"
     if trial.report is None and trial.stop_reason:
         return f"no sign of a hang ({trial.phase}): {_STOPPED_AS[trial.stop_reason]}"
     if trial.stop_reason and trial.log.collected:

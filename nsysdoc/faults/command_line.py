@@ -11,6 +11,7 @@ from nsysdoc.model.command import Change, Changes, Edit, Flag
 from nsysdoc.model.record import Host
 from nsysdoc.model.terms import Phase, Verdict
 from nsysdoc.nsys import flags, line
+from nsysdoc.nsys.shown import is_rays
 
 family = Family(
     10,
@@ -100,6 +101,31 @@ def refused_value(seen: Evidence) -> Sign | None:
     flag = f"-t {change.name}" if change.edit is Edit.UNTRACE else f"--{name}"
     known = {"flag": flag, "version": seen.host.nsys.version}
     return Sign([f"nsys said: {found[0][:200]}"], known, remedies=[*remedies, (change,)], mechanism_seen=True)
+
+
+@family.rule(
+    "program-missing",
+    verdicts=[Verdict.FAILURE, Verdict.APP_PROBLEM],
+    about_line=True,
+    seen_as="`Executable '...' not found`. Under Ray the driver then waits for ever.",
+    title="There is no `{program}` on PATH{ray}",
+    advice="{advice}",
+)
+def program_missing(seen: Evidence) -> Sign | None:
+    host, program = seen.host, "".join(seen.record.command.app[:1])
+    if not host.program_missing or seen.trial.app_started or seen.command.app[:1] != (program,):
+        return None
+    if not (seen.trial.session or "Executable '" in seen.said):
+        return None
+    other = host.similar_program
+    values = {
+        "program": program,
+        "ray": ", and Ray starts each profiled worker with it, so the driver waits for ever" * is_rays(seen.command),
+        "advice": f"Use `{other}`, or link that as `{program}`." if other else "Install it, or give its full path.",
+    }
+    remedies: list[Changes] = [(Change(Edit.PROGRAM, program, other),)] if other else []
+    evidence = [f"PATH is {host.environment.get('PATH', 'not set')[:200]}"]
+    return Sign(evidence, values, [program], remedies, mechanism_seen=True, hopeless=True)
 
 
 family.rule_for_text(

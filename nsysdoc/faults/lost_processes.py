@@ -8,9 +8,8 @@ from nsysdoc.faults.core.family import FAULTS, Condition, Family
 from nsysdoc.faults.core.moment import Moment
 from nsysdoc.model.command import FRESH_TMPDIR, NO_SAMPLING
 from nsysdoc.model.process import Role, signal_name
-from nsysdoc.model.record import Source
 from nsysdoc.model.terms import Phase, Verdict
-from nsysdoc.nsys import changes, false_starts, layout
+from nsysdoc.nsys import changes, false_starts
 
 family = Family(55, [*false_starts.MESSAGES, "nsys-launcher", "--start-agent", "--session-name"])
 LAUNCHER_DIED = family.stall("launcher-died", needs_nsys=True)
@@ -120,18 +119,3 @@ def nsys_stopped(seen: Evidence) -> Sign | None:
         return None
     values = {"victim": _NAMES[held.role], "pid": str(held.pid)}
     return Sign([f"{held.name} {held.pid} is stopped"], values, mechanism_seen=True, hopeless=True)
-
-
-@family.rule(
-    "stray-agent",
-    verdicts=[Verdict.INCONCLUSIVE],
-    seen_as="An agent runs on after its `nsys profile` was killed.",
-    title="Agent {pid} has outlived its `nsys profile`",
-    advice="`nsysdoc attach --salvage PID` saves what it has collected. After that it is safe to kill.",
-)
-def stray_agent(seen: Evidence) -> Sign | None:
-    agents = seen.snapshot.living(Role.AGENT)
-    if not agents or seen.snapshot.having(Role.CLI) or seen.record.source is not Source.ATTACH:
-        return None
-    evidence = [f"its session is {layout.session_of(seen.snapshot)}"]
-    return Sign(evidence, {"pid": str(agents[0].pid)}, mechanism_seen=True)

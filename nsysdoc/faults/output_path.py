@@ -54,7 +54,7 @@ def cannot_go_there(record: Record) -> Iterator[str]:
         OutputState.UNWRITABLE: "is in a folder that is full or cannot be written to",
     }.get(asked.state)
     replaces = asked.state is OutputState.EXISTS and record.command.value("force-overwrite").lower() == "true"
-    if trouble and not replaces and record.command.app and record.source is not Source.DIAGNOSE:
+    if trouble and not replaces and record.command.app and record.source is Source.PROFILE:
         yield f"{asked.path} {trouble}. Unless that changes, the report goes to TMPDIR under a random name."
 
 

@@ -27,11 +27,26 @@ BARE = {"PATH": "/nonexistent"}
 _TIMEOUT = 5.0
 
 
+def is_nsysdoc(path: str) -> bool:
+    """Whether it is a link to nsysdoc, a copy of it, or a script that runs it."""
+    try:
+        with open(path, "rb") as file:
+            start = file.read(4096)
+    except OSError:
+        return False
+    return start.startswith(b"#!") and bool(re.search(rb"nsysdoc(\.__main__|\.pex|[\"']? |-environment)", start))
+
+
+def on_path(environment: Mapping[str, str]) -> list[str]:
+    found = (shutil.which("nsys", path=folder) for folder in environment.get("PATH", os.defpath).split(":"))
+    return [path for path in found if path and not is_nsysdoc(path)]
+
+
 def all_installs(environment: Mapping[str, str]) -> list[str]:
-    """The one on PATH first; then by place, newest first."""
+    """Those on PATH first; then by place, newest first."""
     cache = environment.get("XDG_CACHE_HOME") or environment.get("HOME", "/nonexistent") + "/.cache"
     roots = {"conda": glob.escape(environment.get("CONDA_PREFIX", "/nonexistent")), "cache": glob.escape(cache)}
-    found = [shutil.which("nsys", path=environment.get("PATH", os.defpath))]
+    found = on_path(environment)
     for place in USUAL_PLACES:
         paths = glob.glob(place.format(**roots))
         found += sorted(paths, key=lambda path: [int(n) for n in re.findall(r"\d+", path)], reverse=True)
@@ -42,9 +57,10 @@ def all_installs(environment: Mapping[str, str]) -> list[str]:
 def find_nsys(wanted: str | None, environment: Mapping[str, str]) -> str:
     """How to call nsys: as the user named it, as `nsys` if PATH has it, or by its full path."""
     search = environment.get("PATH", os.defpath)
-    if shutil.which(wanted or "nsys", path=search):
+    first = shutil.which(wanted or "nsys", path=search)
+    if first and not is_nsysdoc(first):
         return wanted or "nsys"
-    if wanted and wanted != "nsys":
+    if wanted and wanted != "nsys" and not first:
         problem = "is not an executable file" if os.path.exists(wanted) else "does not exist"
         raise NsysNotFoundError(f"{wanted} {problem}", "Name the nsys program itself, such as .../bin/nsys.")
     if installs := all_installs(environment):

@@ -84,6 +84,7 @@ class Keeper(KeeperLink):
         share: Callable[[socket.socket], None] | None = None,
         signals: Dispositions | None = None,
         scratch: Path | None = None,
+        folder: str = "",
     ) -> None:
         """`streams` maps its descriptors to ours. Of 0, 1 and 2, one left out is the terminal, or else our own.
 
@@ -102,6 +103,7 @@ class Keeper(KeeperLink):
             "argv": [os.fsencode(word) for word in argv],
             "env": {os.fsencode(name): os.fsencode(value) for name, value in env.items()},
             "scratch": os.fsencode(scratch or ""),
+            "folder": os.fsencode(folder or "."),
             "streams": dict(streams),
             "users_job": share is not None,
             "new_session": terminal is None,

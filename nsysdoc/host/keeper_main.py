@@ -37,6 +37,8 @@ def _start(spec: "dict[str, Any]") -> None:
     for number in _CATCHABLE:
         signal.signal(number, signal.SIG_IGN if number in spec["ignored"] else signal.SIG_DFL)
     signal.pthread_sigmask(signal.SIG_SETMASK, spec["blocked"])
+    with contextlib.suppress(OSError):
+        os.chdir(spec["folder"])
     try:
         os.execvpe(spec["argv"][0], spec["argv"], spec["env"])
     except OSError as error:

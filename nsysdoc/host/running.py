@@ -8,6 +8,9 @@ from typing import NamedTuple
 import psutil
 
 from nsysdoc.host import proc
+from nsysdoc.host.installs import BARE
+from nsysdoc.host.keeper import ask
+from nsysdoc.model.record import Listed
 from nsysdoc.nsys import flags, layout
 
 
@@ -34,7 +37,7 @@ def find_runs() -> list[Run]:
         if "nsys" in (process.info["name"], os.path.basename(process.info["exe"] or "")):
             if session := layout.session_in(argv):
                 agents[process] = session
-            elif argv[1:2] == ("profile",):
+            elif "".join(argv[1:2]) in flags.VERBS:
                 clis.append(process)
     runs = []
     for cli in clis:
@@ -51,6 +54,10 @@ def run_of(pid: int, runs: list[Run]) -> Run | None:
         for relative in (process, *process.parents()):
             if found := [run for run in runs if relative.pid in run.roots]:
                 return found[0]
+        # An orphan of a CLI that was killed: its session's id ends in its agent's pid.
+        number = proc.environment(pid).get("NSYS_PROFILING_SESSION_ID", "")
+        if found := [run for run in runs if any(number.endswith(str(agent)) for agent in run.agents)]:
+            return max(found, key=lambda run: max(run.agents))
         below = {child.pid for child in process.children(recursive=True)}
         if len(found := [run for run in runs if run.cli in below]) == 1:
             return found[0]
@@ -62,12 +69,19 @@ def _serves(agent: psutil.Process, session: str, cli: psutil.Process) -> bool:
         return False
     # The default name has the CLI's pid as the CLI itself sees it, which inside a container is another one.
     inner = proc.status(f"/proc/{cli.pid}").get("NSpid", str(cli.pid)).split()[-1]
-    named = next((flag.value for flag in flags.parse(cli.info["cmdline"][2:])[0] if flag.name == "session-new"), "")
-    for name, value in proc.environment(cli.pid).items() if "%" in named else ():
-        named = named.replace(f"%q{{{name}}}", value).replace("%h", os.uname().nodename)
-    # nsys 2022 puts the app's name before the pid.
-    matches = session == named if named else session.startswith("profile-") and session.endswith(f"-{inner}")
-    return matches and agent.info["create_time"] >= cli.info["create_time"]
+    older = agent.info["create_time"] < cli.info["create_time"]
+    environment = proc.environment(cli.pid)
+    elsewhere = layout.tmpdir_of(environment) != layout.tmpdir_of(proc.environment(agent.pid))
+    stale = older and session.startswith("profile-")  # a named one may have been started before the launch
+    return layout.serves(session, cli.info["cmdline"], int(inner), environment) and not stale and not elsewhere
+
+
+def listed_sessions(run: Run) -> tuple[Listed, ...]:
+    """All that share its TMPDIR. Another user's nsys is that user's program, and is not run."""
+    if run.uid != os.getuid() or not run.agents:
+        return ()
+    environment = BARE | {"TMPDIR": layout.tmpdir_of(proc.environment(run.pid))}
+    return layout.listed_sessions(ask([proc.link(f"/proc/{run.pid}/exe"), "sessions", "list"], environment, 1.5).text)
 
 
 def _run(process: psutil.Process, cli: int | None, agents: list[psutil.Process]) -> Run:

@@ -4,12 +4,15 @@ import msgspec
 
 from nsysdoc.model.terms import Finding, Phase, Term, Verdict
 
+FOR_GOOD = ". For good, "
+
 
 class Fix(msgspec.Struct, frozen=True):
     command: str
     verified: bool
     loses: tuple[str, ...]
-    note: str = ""  # how it was verified, or why it was not
+    note: str = ""  # how it was verified, or why it was not; then `lasting`
+    lasting: str = ""  # where the user's command starts nsys itself: what to put there for good
 
 
 class Row(msgspec.Struct, frozen=True):

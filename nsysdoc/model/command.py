@@ -1,7 +1,7 @@
 """The user's command, and the changes that trials make to it."""
 
 from nsysdoc.model.terms import Frozen, Term
-from nsysdoc.model.text import UserText
+from nsysdoc.model.text import OwnText, UserText
 
 
 class Flag(Frozen, frozen=True):
@@ -11,12 +11,23 @@ class Flag(Frozen, frozen=True):
     mangled: bool = False  # typed in a way that nsys does not read as this flag
 
 
+class Outer(Frozen, frozen=True):
+    """The user's whole command, where that starts nsys itself."""
+
+    words: tuple[UserText, ...]
+    assignments: tuple[UserText, ...] = ()
+    folder: UserText = ""  # in which it has started nsys
+    by_path: bool = False  # it finds nsys on PATH, so that a stand-in there can change the line
+
+
 class Command(Frozen, frozen=True):
     nsys: UserText  # how a pasted line should call nsys
     flags: tuple[Flag, ...] = ()
     app: tuple[UserText, ...] = ()
     assignments: tuple[UserText, ...] = ()  # NAME=VALUE words in front of the command
     filed: tuple[Flag, ...] = ()  # from --command-file; the command line overrides them
+    verb: OwnText = "profile"  # or launch
+    outer: Outer | None = None
 
     def value(self, name: str, default: str = "") -> str:
         return next((flag.value for flag in (*self.flags, *self.filed) if flag.name == name), default)
@@ -38,6 +49,7 @@ class Edit(Term):
     MKDIR = "mkdir"
     SIGNALS = "default-signals"
     LIMIT = "limit"  # name and value as for prlimit
+    PROGRAM = "program"  # value: what to run in place of `name`
     NSYS = "nsys"  # value: another install
 
 

@@ -21,8 +21,8 @@ class Job:
         return {number: view for number, view in views.items() if view.processes}
 
     def session(self, number: int) -> Sample:
-        """That session's view; or the whole job, for a fault that is not of one session among many."""
-        return self.sessions().get(number, self.sample) if len(self.sample.sessions) > 1 else self.sample
+        """That session's view; or the whole job, for a fault that is not of one session."""
+        return self.sessions().get(number, self.sample)
 
     def program(self) -> Sample:
         """The user's own processes, of all sessions and of none."""

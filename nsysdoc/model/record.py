@@ -45,6 +45,19 @@ class Rank(Frozen, frozen=True):
     size: int
 
 
+class Listed(Frozen, frozen=True):
+    """A row of `nsys sessions list`."""
+
+    name: UserText
+    state: OwnText
+    launches: int
+
+    @property
+    def is_empty(self) -> bool:
+        """Made by `nsys start`, with no program in it so far."""
+        return not self.launches and not self.name.startswith("profile-")
+
+
 class Host(Frozen, frozen=True):
     nsys: Install = Install("")
     other_installs: tuple[Install, ...] = ()
@@ -81,6 +94,9 @@ class Host(Frozen, frozen=True):
     loopback: OwnText = ""  # why 127.0.0.1 cannot be reached
     spare_folder: UserText = ""  # where a fix may make a folder of its own
     output: Output = Output()
+    program_missing: bool = False  # the app is named without a folder, and is not on PATH
+    similar_program: UserText = ""  # one that is, such as python3 for python
+    sessions: tuple[Listed, ...] = ()  # only `attach` asks
     stdin: OwnText = ""
     rank: Rank | None = None
     unanswered: tuple[OwnText, ...] = ()  # probes that did not return in time
@@ -91,6 +107,7 @@ class Source(Term):
     PROFILE = "profile"
     ATTACH = "attach"
     CHECK = "check"
+    WATCH = "watch"
 
 
 class Record(Frozen, frozen=True):
@@ -100,3 +117,4 @@ class Record(Frozen, frozen=True):
     trials: tuple[Trial, ...] = ()
     stopped_by: UserText = ""  # the signal or limit that ended the search early
     server: Script | None = None
+    earlier_runs: int = 0  # of the user's command, which only showed whether it starts nsys itself

@@ -11,7 +11,7 @@ from nsysdoc.nsys import layout, line
 from nsysdoc.nsys.flags import WINDOW, spell
 
 ESSENTIAL = 1000  # a change that costs this much loses what the user came for
-_NOT_BISECTED = ("output", "force-overwrite", "trace", "session-new")
+_NOT_BISECTED = ("output", "force-overwrite", "trace", "session-new", "session")
 _TIGHT_LIMITS = ("nofile", "nproc", "as", "data", "fsize", "cpu")
 
 
@@ -20,9 +20,8 @@ def flag_changes(record: Record, settings: Settings, made: Changes = ()) -> Chan
     command = line.edited(record.command, made, settings)
     fixed = {change.name for change in made if change.edit is Edit.SET_FLAG}.union(_NOT_BISECTED, settings.switches)
     changes = [Change(Edit.UNTRACE, name) for name in line.tracers(command, settings)]
-    changes += [
-        Change(Edit.SET_FLAG, n, s.disable) for n, s in settings.switches.items() if command.value(n) != s.disable
-    ]
+    switches = settings.switches if command.verb == "profile" else {}  # `start` has them, and `launch` does not
+    changes += [Change(Edit.SET_FLAG, n, s.disable) for n, s in switches.items() if command.value(n) != s.disable]
     changes += [Change(Edit.UNSET_FLAG, flag.name) for flag in command.flags if flag.name not in fixed]
     return cheapest_first(changes, settings)
 
@@ -169,6 +168,7 @@ _PHRASES = {
     Edit.MKDIR: "the output folder made",
     Edit.SIGNALS: "default signals",
     Edit.LIMIT: "the {} limit raised",
+    Edit.PROGRAM: "{} as the program",
     Edit.NSYS: "another nsys",
 }
 
@@ -188,6 +188,8 @@ def describe(changes: Changes) -> str:
 
 
 def _subject(change: Change) -> str:
+    if change.edit is Edit.PROGRAM:
+        return change.value
     if change.name in line.LIST_VARIABLES:
         return change.value.rpartition("/")[2] if change.name == "LD_PRELOAD" else change.value
     return change.name

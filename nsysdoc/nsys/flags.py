@@ -9,6 +9,7 @@ import os
 import re
 import shlex
 from collections.abc import Callable, Collection, Sequence
+from typing import NamedTuple
 
 from msgspec.structs import replace
 
@@ -49,7 +50,10 @@ _WELL_KNOWN = {*SHORT.values(), *WINDOW, "command-file", "cpuctxsw", "kill", "se
 _DASHES = "\u2010\u2011\u2012\u2013\u2014\u2015\u2212"
 _CURLY = "\u2018\u2019\u201c\u201d"
 _ASSIGNMENT = re.compile(r"[A-Za-z_]\w*=")
-_IN_SHELL_LINE = re.compile(r"(?:^|[;&|(\n]|exec )\s*(?:\w+=\S* +)*(?:\S*/)?nsys +profile ")
+VERBS = ("profile", "launch")  # those that start a program
+_STARTS_NSYS = re.compile(r"""(?i)\bnsys\w*[}"', ]+(profile|launch)\b|["']_?nsight["']\s*:|\bnsight=""")
+# What these start is another user's, or no descendant of ours.
+_OUT_OF_SIGHT = ("sudo", "su", "doas", "ssh", "srun", "sbatch", "docker", "podman", "kubectl")
 _HELP_LINE = re.compile(r"^\t(?:\(\w+\) )?(?:-\w, )?--([\w-]+)(?:\[([\w|]+)\])?", re.MULTILINE)
 
 
@@ -67,10 +71,17 @@ def spell(name: str, value: str) -> Flag:
     return Flag(name, value, (short, value) if short else (f"--{name}={value}",))
 
 
-def split_pasted(words: Sequence[str]) -> tuple[tuple[str, ...], str | None, list[str]]:
-    """Split what follows `--` into leading assignments, the nsys it names if any, and the rest."""
+class Pasted(NamedTuple):
+    assignments: tuple[str, ...]
+    nsys: str | None  # if the words name one
+    verb: str
+    rest: list[str]
+
+
+def split_pasted(words: Sequence[str]) -> Pasted:
+    """Split what follows `--`."""
     rest = list(words)
-    if len(rest) == 1 and re.match(r"(\S+=\S*\s+)*\S*nsys\s+profile\s", rest[0]):
+    if len(rest) == 1 and re.match(r"(\S+=\S*\s+)*\S*nsys\s+(profile|launch)\s", rest[0]):
         try:
             rest = shlex.split(rest[0].replace("\\\n", " "))
         except ValueError as error:
@@ -78,27 +89,30 @@ def split_pasted(words: Sequence[str]) -> tuple[tuple[str, ...], str | None, lis
     start = 1 if rest[:1] == ["env"] and len(rest) > 1 and _ASSIGNMENT.match(rest[1]) else 0
     end = next((i for i in range(start, len(rest)) if not _ASSIGNMENT.match(rest[i])), len(rest))
     assignments, rest = tuple(rest[start:end]), rest[end:]
-    if rest and (
-        os.path.basename(rest[0]) == "nsys" or ("nsys" in os.path.basename(rest[0]) and "profile" in rest[1:2])
-    ):
-        if rest[1:2] != ["profile"]:
-            raise UsageError("only `nsys profile` can be diagnosed", "Try: nsysdoc diagnose -- nsys profile APP...")
-        return assignments, rest[0], rest[2:]
-    for index in range(1, len(rest) - 1):
-        if os.path.basename(rest[index]) == "nsys" and rest[index + 1] == "profile":
+    program, verb = os.path.basename(rest[0]) if rest else "", "".join(rest[1:2])
+    if program == "nsys" or ("nsys" in program and verb in VERBS):
+        if verb not in VERBS:
             raise UsageError(
-                f"`{rest[0]}` stands between nsysdoc and nsys",
-                f"Put nsysdoc where nsys is: {rest[0]} ... nsysdoc diagnose -- nsys profile ...",
+                "only `nsys profile` and `nsys launch` can be diagnosed", "Try: nsysdoc diagnose -- nsys profile APP..."
             )
-        if re.fullmatch("-[a-z]*c", rest[index]) and _IN_SHELL_LINE.search(rest[index + 1]):
-            raise nested_error(rest[0])
-    return assignments, None, rest
+        return Pasted(assignments, rest[0], verb, rest[2:])
+    if program in _OUT_OF_SIGHT and mentions_nsys(" ".join(rest)):
+        raise UsageError(
+            f"`{rest[0]}` stands between nsysdoc and nsys",
+            f"Put nsysdoc where nsys is: {rest[0]} ... nsysdoc diagnose -- nsys profile ...",
+        )
+    return Pasted(assignments, None, "profile", rest)
+
+
+def mentions_nsys(text: str) -> bool:
+    """Whether a command line or a script looks as if it started nsys itself, or had Ray do so."""
+    return bool(_STARTS_NSYS.search(re.sub(r"(?m)^\s*#.*", "", text)))
 
 
 def nested_error(program: str) -> UsageError:
     return UsageError(
         f"`{program}` runs `nsys profile` itself, and nsys within nsys would show nothing of that run",
-        "Put `nsysdoc diagnose --` right in front of that `nsys profile`.",
+        "Leave out the outer `nsys profile`, and give nsysdoc that command alone.",
     )
 
 

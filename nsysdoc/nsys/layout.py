@@ -11,7 +11,9 @@ import re
 from collections.abc import Mapping, Sequence
 
 from nsysdoc.model.process import Process, Role, Sample
+from nsysdoc.model.record import Listed
 from nsysdoc.model.terms import Phase
+from nsysdoc.nsys import flags, output
 
 STATE_FOLDER = "nvidia/nsight_systems"  # under TMPDIR
 LOCK_NAME = "NSys-SessionManager.lock"
@@ -49,20 +51,34 @@ def role_of(name: str, argv: Sequence[str], parent: Role | None, *, is_nsys: boo
         return Role.AGENT_LAUNCHER if parent is Role.CLI else Role.AGENT
     if name in _ROLE_BY_NAME:
         return _ROLE_BY_NAME[name]
-    if is_nsys and parent in (None, Role.HELPER) and "profile" in argv[1:2]:
+    if is_nsys and parent in (None, Role.HELPER) and "".join(argv[1:2]) in flags.VERBS:
         return Role.CLI
     return None if parent is None else Role.HELPER
 
 
 def is_profiling(process: Process) -> bool:
-    """Whether it is an `nsys profile`, whatever its role."""
-    return process.argv[1:2] == ("profile",) and "nsys" in (process.name, os.path.basename(process.argv[0]))
+    """Whether it is an `nsys profile` or `nsys launch`, whatever its role."""
+    return "".join(process.argv[1:2]) in flags.VERBS and "nsys" in (process.name, os.path.basename(process.argv[0]))
 
 
 def session_in(argv: Sequence[str]) -> str:
     """The session that an agent's command line names."""
     found = re.search(r"\0--session-name[=\0]([^\0]+)", "\0".join(argv))
     return found[1] if found and "--start-agent" in argv else ""
+
+
+def serves(session: str, cli: Sequence[str], pid: int, environment: Mapping[str, str]) -> bool:
+    """Whether the session of that name is the one of a CLI. `pid` is as the CLI itself sees it."""
+    named = next((flag.value for flag in flags.parse(cli[2:])[0] if flag.name in ("session-new", "session")), "")
+    if named:
+        return session == output.expand(named, environment, os.uname().nodename).replace("%p", str(pid))
+    # nsys 2022 puts the app's name before the pid.
+    return session == "[default]" if "launch" in cli[1:2] else bool(re.fullmatch(f"profile-(.*-)?{pid}", session))
+
+
+def listed_sessions(text: str) -> tuple[Listed, ...]:
+    rows = re.findall(r"(?m)^ *\d+ +[\d:]+ +([A-Za-z]+) +(\d{1,9}) (.+?) *$", text)
+    return tuple(Listed(name, state, int(launches)) for state, launches, name in rows)
 
 
 def session_of(sample: Sample) -> str:

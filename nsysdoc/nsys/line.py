@@ -8,14 +8,13 @@ from msgspec.structs import replace
 
 from nsysdoc.config import Settings
 from nsysdoc.model.command import Changes, Command, Edit, Flag
-from nsysdoc.model.record import Record
-from nsysdoc.model.trial import Plan
 from nsysdoc.nsys.flags import WINDOW, spell
 
 LIST_VARIABLES = ("LD_PRELOAD", "LD_LIBRARY_PATH")
 FOLDER = "nsys_dir"  # the shell variable that holds a fix's own folder
 SHELL_WORDS = (
     "nsys profile",
+    "nsys launch",
     "mktemp -d",
     "mkdir -p",
     "&& touch",
@@ -58,15 +57,21 @@ class Line:
         return [expand(word) for word in self.words], kept | changed
 
     def text(self) -> str:
+        unset = ["env"] if None in self.variables.values() else []
+        return " && ".join((*self.preparations(), " ".join([*unset, *self.settings(), *map(shell, self.words)])))
+
+    def settings(self) -> list[str]:
+        """As arguments of `env`."""
+        unset = [f"-u {quote(name)}" for name, word in self.variables.items() if word is None]
+        return unset + [f"{quote(name)}={shell(word)}" for name, word in self.variables.items() if word is not None]
+
+    def preparations(self) -> list[str]:
         steps = [f"mkdir -p {quote(path)}" for path in self.mkdirs]
         if self.folder_in:
             steps.append(f"{FOLDER}=$(mktemp -d -p {quote(self.folder_in)})")
-        steps += [f"touch {_shell((Ref(FOLDER), '/' + name))}" for name in self.empty_files]
-        steps += [f"ln -s /bin/false {_shell((Ref(FOLDER), '/' + name))}" for name in self.stubs]
-        unset = [f"-u {quote(name)}" for name, word in self.variables.items() if word is None]
-        assigned = [f"{quote(name)}={_shell(word)}" for name, word in self.variables.items() if word is not None]
-        steps.append(" ".join([*(["env", *unset] if unset else []), *assigned, *map(_shell, self.words)]))
-        return " && ".join(steps)
+        steps += [f"touch {shell((Ref(FOLDER), '/' + name))}" for name in self.empty_files]
+        steps += [f"ln -s /bin/false {shell((Ref(FOLDER), '/' + name))}" for name in self.stubs]
+        return steps
 
 
 def quote(text: str) -> str:
@@ -83,7 +88,7 @@ def join(words: Iterable[str]) -> str:
     return " ".join(map(quote, words))
 
 
-def _shell(word: Word) -> str:
+def shell(word: Word) -> str:
     return "".join(quote(part) if isinstance(part, str) else f'"${part.name}"' for part in word)
 
 
@@ -115,26 +120,32 @@ def edited(command: Command, changes: Changes, settings: Settings, *, stand_in: 
         at = next((index for index, old in enumerate(flags) if old.name == name), len(flags))
         flags[at:] = [*([flag] if flag else []), *(old for old in flags[at:] if old.name != name)]
 
-    traced = before = tracers(command, settings)
     for change in changes:
         if change.edit is Edit.REPAIR:
             flags[:] = [spell(flag.name, flag.value) if flag.mangled else flag for flag in flags]
-        elif change.edit is Edit.SET_FLAG:
+        elif change.edit is Edit.SET_FLAG and (command.verb == "profile" or change.name not in settings.switches):
             put(change.name, spell(change.name, change.value))
         elif change.edit is Edit.UNSET_FLAG:
             put(change.name, None)
             filed = () if change.name == "command-file" else filed
-        elif change.edit is Edit.UNTRACE:
-            traced = [name for name in traced if name != change.name]
-        elif change.edit is Edit.TRACE:
-            traced = list(dict.fromkeys((*traced, change.name)))
-        elif change.edit is Edit.NSYS:
-            command = replace(command, nsys=change.value)
-    if traced != before:
+    for change in changes:
+        command = replace(command, nsys=change.value) if change.edit is Edit.NSYS else command
+        command = replace(command, app=(change.value, *command.app[1:])) if change.edit is Edit.PROGRAM else command
+    before = tracers(command, settings)
+    if (traced := _retraced(before, changes)) != before:
         put("trace", spell("trace", ",".join(traced) or "none"))
     if stand_in:
         flags = [flag for flag in flags if flag.name not in WINDOW]
     return replace(command, flags=tuple(flags), filed=filed, app=settings.stand_in if stand_in else command.app)
+
+
+def _retraced(traced: list[str], changes: Changes) -> list[str]:
+    for change in changes:
+        if change.edit is Edit.UNTRACE:
+            traced = [name for name in traced if name != change.name]
+        elif change.edit is Edit.TRACE:
+            traced = list(dict.fromkeys((*traced, change.name)))
+    return traced
 
 
 def build(command: Command, changes: Changes, environment: Mapping[str, str], spare_folder: str) -> Line:
@@ -158,7 +169,7 @@ def build(command: Command, changes: Changes, environment: Mapping[str, str], sp
         prefix += ["prlimit", *limits]
     known = {name: (environment[name],) for name in typed if for_app.get(name) == (Ref(name),)}
     words = [
-        *((word,) for word in (*prefix, command.nsys, "profile")),
+        *((word,) for word in (*prefix, command.nsys, command.verb)),
         *_with_app(command, for_app | known, environment, through_env=bool(named(Edit.THROUGH_ENV))),
     ]
     needs_folder = named(Edit.HIDE_LIBRARY) or named(Edit.STUB_PROGRAM)
@@ -170,14 +181,6 @@ def build(command: Command, changes: Changes, environment: Mapping[str, str], sp
         named(Edit.STUB_PROGRAM),
         named(Edit.MKDIR),
     )
-
-
-def shown(record: Record, plan: Plan, settings: Settings) -> str:
-    """A plan as a line to paste."""
-    command = edited(record.command, plan.changes, settings, stand_in=plan.stand_in)
-    if plan.is_control:
-        return join(command.app)
-    return build(command, plan.changes, record.host.environment, record.host.spare_folder).text()
 
 
 def _literal(text: str) -> Word | None:

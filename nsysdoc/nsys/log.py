@@ -66,6 +66,7 @@ class LogReader:
         self.harmless: Counter[Harmless] = Counter()
         self._version = self._last = self._block = self._session = ""
         self._collected = self._app_failed = self._finished = self._in_status = self._misplaced = False
+        self._app_code = 0
         self.results = 0  # how many reports nsys has finished
         self._importer_said = ""
         self.progress = 0  # of the import, in percent
@@ -94,6 +95,7 @@ class LogReader:
             self.app_pid,
             self.app_ended,
             self._app_failed,
+            self._app_code,
             self._finished,
             tuple(self._reports),
             tuple(self._streams),
@@ -187,6 +189,7 @@ class LogReader:
     def _field(self, name: str, value: str) -> None:
         if self._block == "process_exit":
             self._app_failed |= value != "0"
+            self._app_code = int(value[:4]) + 128 * (name == "signal_number") if value.isdecimal() else 0
         elif name == "qdrep_path":
             self._reports.append(_unescape(value))
         elif name == "progress" and value.isdecimal():

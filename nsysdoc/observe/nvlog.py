@@ -2,6 +2,7 @@
 
 import contextlib
 import re
+from collections.abc import Collection
 from pathlib import Path
 
 from msgspec.structs import replace
@@ -43,7 +44,8 @@ class NvlogProbe:
         if self.folder:
             with contextlib.suppress(OSError):
                 self._find_logs(self.folder, occasion.before.sample)
-        readers = {session: log.catch_up() for session, log in self._logs.items()}
+        present = {self._own_session, *(process.session for process in occasion.before.sample.processes)}
+        readers = {session: log.catch_up() for session, log in self._logs.items() if session in present}
         sessions = (
             Session(session, log.phase, log.collecting, log.steps, log.app_pid, logged=True)
             for session, log in readers.items()
@@ -56,6 +58,21 @@ class NvlogProbe:
         """Of nsysdoc's own session."""
         return self._logs[self._own_session].reader if self._own_session in self._logs else LogReader()
 
+    def reader_of(self, cli: int) -> LogReader:
+        """Of a session that the job has started, whether or not that was ever sampled."""
+        if cli not in self._logs and self.folder:
+            for path in self.folder.glob(f"nsight-sys-*{cli}.log"):
+                if _pid_of(path) == cli:
+                    self._logs[cli] = _Followed(path)
+        return self._logs[cli].catch_up() if cli in self._logs else LogReader()
+
+    def remove_empty(self, living: Collection[int]) -> None:
+        """Every process under nsys makes a log, and few write to it."""
+        with contextlib.suppress(OSError):
+            for path in self.folder.iterdir() if self.folder else ():
+                if _pid_of(path) not in living and not path.stat().st_size:
+                    path.unlink()
+
     def final_facts(self) -> LogFacts:
         facts = self.reader.facts()
         if self.folder and facts.app_pid and not facts.app_failed:
@@ -67,12 +84,16 @@ class NvlogProbe:
 
     def _find_logs(self, folder: Path, before: Sample) -> None:
         clis = {cli.pid: cli.session for cli in before.having(Role.CLI) if cli.session not in self._logs}
-        unseen = not clis and not self._logs  # a CLI may be gone before it was ever sampled
+        unseen = self._own_session and not clis and not self._logs  # a CLI may be gone before it was ever sampled
         for path in sorted(folder.iterdir()) if clis or unseen else ():
-            if (pid := re.search(r"\d+", path.name)) and int(pid[0]) in clis:
-                self._logs.setdefault(clis[int(pid[0])], _Followed(path))
+            if (pid := _pid_of(path)) in clis:
+                self._logs.setdefault(clis[pid], _Followed(path))
             elif unseen and _is_of_cli(path):
                 self._logs.setdefault(self._own_session, _Followed(path))
+
+
+def _pid_of(path: Path) -> int:
+    return int(re.sub(r"\D", "", path.name) or 0)
 
 
 def _is_of_cli(path: Path) -> bool:

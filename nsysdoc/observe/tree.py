@@ -71,19 +71,29 @@ class Tree:
         self._ours = ours
         return dict(sorted(((pid, stats[pid]) for pid in ours - {self._keeper}), key=lambda e: (e[1].started, e[0])))
 
+    def _cli_served(self, agent: tuple[str, ...]) -> int:
+        """An agent leaves its CLI's tree within moments, so it is known by the name of its session."""
+        name = layout.session_in(agent)
+        clis = (process for process in self._known.values() if process.role is Role.CLI)
+        served = (cli.pid for cli in clis if layout.serves(name, cli.argv, cli.pid, proc.environment(cli.pid)))
+        return next(served, NO_SESSION)
+
     def _identify(
         self, pid: int, stat: proc.Stat, parent: Process | None, phase: Phase
     ) -> tuple[Role, tuple[str, ...], int]:
         old = self._known.get(pid)
-        settled = old and old.role is Role.APP and old.name == stat.name != "nsys-launcher"
+        settled = old and old.role is Role.APP and old.name == stat.name and not stat.name.startswith("nsys")
         argv = () if settled else proc.argv(pid)
         if old and not argv:
             return old.role, old.argv, old.session
         inherited = parent.session if parent else NO_SESSION
         is_nsys = "nsys" in (stat.name, os.path.basename(proc.link(f"/proc/{pid}/exe")))
-        role = layout.role_of(stat.name, argv, parent.role if parent and inherited else None, is_nsys=is_nsys)
+        above = parent.role if parent and (inherited or parent.role is Role.AGENT) else None
+        role = layout.role_of(stat.name, argv, above, is_nsys=is_nsys)
         if role is Role.HELPER and layout.CALLBACK_VARIABLE in proc.environment(pid):
             role = Role.CALLBACK
         role = role or (old.role if old else Role.HELPER if self.sole_session and phase.before_app else Role.APP)
         own = pid if role is Role.CLI else self._agents.get(pid, NO_SESSION)
+        if role is Role.AGENT and not (self.sole_session or own or inherited or (old and old.session)):
+            own = self._cli_served(argv)
         return role, argv, self.sole_session or own or inherited or (old.session if old else NO_SESSION)

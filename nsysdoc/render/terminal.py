@@ -6,7 +6,7 @@ from collections.abc import Iterable, Sequence
 from rich.console import Console
 from rich.text import Text
 
-from nsysdoc.model.answer import Answer, Row
+from nsysdoc.model.answer import FOR_GOOD, Answer, Row
 from nsysdoc.model.terms import Finding, Verdict
 from nsysdoc.model.trial import Purpose
 from nsysdoc.render.stacks import stuck_row
@@ -62,11 +62,13 @@ class Screen:
         if fix := answer.fix:
             self.line()
             self.line(
-                f"{'This works' if fix.verified else 'Not verified'} ({fix.note})",
+                f"{'This works' if fix.verified else 'Not verified'} ({fix.note.partition(FOR_GOOD)[0]})",
                 "bold green" if fix.verified else "bold yellow",
             )
             self.line(fix.command, "cyan", indent=2)
             self.field("  It loses", [", ".join(fix.loses)], "dim", width=11, text_style="dim")
+            if fix.lasting:
+                self.line(f"For good, {fix.lasting}")
         if ladder := [row for row in answer.trials if row.purpose == Purpose.LADDER]:
             self.line()
             self.table(

@@ -26,7 +26,8 @@ class Evidence:
     def snapshot(self) -> Sample:
         """Of the session that stalled, where there are many."""
         whole = self.trial.snapshot or Sample(0.0, self.trial.phase)
-        return Job(whole).session(self.trial.stall.session) if self.trial.stall else whole
+        many = len(whole.sessions) > 1 or self.trial.session
+        return Job(whole).session(self.trial.stall.session) if self.trial.stall and many else whole
 
     @property
     def said(self) -> str:

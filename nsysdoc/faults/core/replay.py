@@ -25,7 +25,7 @@ def replayed(trial: Trial) -> Trial:
     statuses = {sample.number: detector.see(sample) for sample in recording.samples}
     trial = replace(
         trial,
-        marks=_marks(recording.samples, trial.log.marks),
+        marks=_marks(_phases(recording.samples, trial.session), trial.log.marks),
         spans=_spans(recording.samples),
         stall=None,
         standstill=None,
@@ -70,9 +70,14 @@ def _why_stopped(event: Event, status: Status) -> tuple[StopReason, float]:
     return StopReason.WORKING if working else StopReason.OBSERVED, status.seconds_in_app
 
 
-def _marks(samples: Iterable[Sample], logged: Iterable[Mark]) -> tuple[Mark, ...]:
+def _phases(samples: Iterable[Sample], session: int) -> list[Mark]:
+    if not session:
+        return [Mark(sample.phase, round(sample.at, 3)) for sample in samples]
+    return [Mark(one.phase, round(sample.at, 3)) for sample in samples for one in sample.sessions if one.id == session]
+
+
+def _marks(sampled: list[Mark], logged: Iterable[Mark]) -> tuple[Mark, ...]:
     """Phases too short to be sampled are in the log."""
-    sampled = [Mark(sample.phase, round(sample.at, 3)) for sample in samples]
     missed = [mark for mark in logged if mark.phase not in {seen.phase for seen in sampled}]
     marks: list[Mark] = []
     for mark in sampled:
