@@ -31,14 +31,19 @@ inner_waits:
 # It spins while it waits for work, as the workers of vLLM do.
 idle_spins: [acquire_read, dequeue]
 
+# Calls that wait for another process of the job, although they wake on a timer or hold a socket. By file and function.
+job_waits:
+  task: ["ray/_private/worker.py:get_objects", "ray/_private/worker.py:wait"]
+  queue: ["ray/_private/worker.py:main_loop"]
+
 sockets: [recv*, readinto, readline, read, send*, connect*, create_connection, getaddrinfo, do_handshake, select]
 servers: [serve_forever, accept, wait_for_termination, run_forever, run_until_complete]
 # A process with such a thread listens for the other ranks, which does not make it a server.
-peer_threads: [pt_gloo*, pt_nccl*, gloo*, NCCL*]
+peer_threads: [pt_gloo*, pt_nccl*, gloo*, NCCL*, worker.io, client.poll*]
 
 # Threads that libraries start for their own chores. They wake all the time, and that means nothing.
 background_threads: [cuda*, pt_*, gloo*, NCCL*, jemalloc*, ZMQbg*, grpc*]
 # Programs that run beside a job and never hold it up, by a part of their command line.
 background_programs: [multiprocessing.resource_tracker, ray/dashboard, ray/_private/log_monitor, ray/autoscaler,
                       ray/_private/runtime_env, raylet/raylet, gcs_server, ray-dashboard, wandb-core, wandb-service,
-                      tensorboard, nvidia-smi]
+                      tensorboard, nvidia-smi, "ray::DashboardAgent", "ray::RuntimeEnvAgent"]

@@ -1,6 +1,7 @@
 """Real Ray, which starts `nsys profile` for each worker. It runs with only loopback."""
 
 import sys
+from pathlib import Path
 
 import pytest
 from lab import NSYSDOC, ids, need_module
@@ -48,13 +49,13 @@ def test_an_actors_report_survives_the_end_of_the_job(lab, driver):
 
 def test_a_healthy_ray_job(lab, driver):
     lab.app(DRIVER + "model = Model.remote(); ray.get(model.step.remote())")
-    answer = lab.diagnose(*driver)
+    answer = lab.diagnose(*driver, options=["--max-runs", "2"])
     assert (answer["verdict"], answer["app_runs"]) == ("healthy", 1)
 
 
 def test_a_deadlocked_task_is_named_with_its_line(lab, driver):
     lab.app(DRIVER + "ray.get(stuck.remote())")
-    answer = lab.diagnose(*driver)
+    answer = lab.diagnose(*driver, options=["--max-runs", "2"])
     first = answer["stuck"][0]
     assert (answer["verdict"], first["file"], first["line"], first["function"]) == (
         "app-problem",
@@ -67,9 +68,10 @@ def test_a_deadlocked_task_is_named_with_its_line(lab, driver):
 def test_no_python_on_the_path_of_rays_workers(lab, driver):
     (lab.bin / "python").rename(lab.bin / "python3")
     lab.env["PATH"] = str(lab.bin)
-    for tool in ("sh", "bash", "env", "df", "rm", "mktemp", "mkdir", "chmod", "grep", "sed", "dirname", "readlink"):
-        (lab.bin / tool).symlink_to(f"/usr/bin/{tool}")
+    for tool in Path("/usr/bin").iterdir():
+        if not tool.name.startswith(("python", "nsys")):
+            (lab.bin / tool.name).symlink_to(tool)
     lab.app(DRIVER + "model = Model.remote(); ray.get(model.step.remote())")
-    answer = lab.diagnose(*driver)
+    answer = lab.diagnose(*driver, options=["--max-runs", "2"])
     assert (ids(answer)[0], answer["culprits"], answer["fix"]["verified"]) == ("program-missing", ["python"], True)
     assert "the driver waits for ever" in answer["findings"][0]["title"]

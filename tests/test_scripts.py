@@ -130,7 +130,8 @@ def test_watch_of_launch_start_and_stop(lab):
 
 @pytest.mark.parametrize("by", ["name", "path"])
 def test_watch_ends_a_hang_and_saves_the_other_report(lab, by):
-    hung = f"LD_PRELOAD={lab.build('preload.c', 'libsite.so', '-DSWALLOW')} {lab.nsys if by == 'path' else 'nsys'} profile true"
+    preload = lab.build("preload.c", "libsite.so", "-DSWALLOW")
+    hung = f"LD_PRELOAD={preload} {lab.nsys if by == 'path' else 'nsys'} profile true"
     text = f"{PROFILE} &\nuntil [ -e ../started ]; do sleep 0.1; done\n{hung}"
     ran = lab.nsysdoc("watch", "--", *script(lab, text, TICKS))
     assert (ran.code, "SIGCHLD" in ran.err, lab.reports(), lab.strays()) == (124, True, ["bench.nsys-rep"], [])

@@ -56,7 +56,7 @@ def test_the_collection_of_a_killed_launch_is_saved_by_the_programs_pid(lab):
     start(lab, "--session=s", "-o", "r")
     process.kill()
     process.wait()
-    app = next(stray for stray in lab.strays() if stray.cmdline() == ["python", "main.py"])
+    app = next(stray for stray in lab.strays() if stray.cmdline()[1:] == ["main.py"])
     assert ids(lab.nsysdoc("attach", "--json", "--salvage", app.pid).json) == ["stray-agent"]
     wait_until(lab.reports)
 

@@ -20,6 +20,7 @@ from nsysdoc.model.process import Role, Sample, fatal_signal
 from nsysdoc.model.terms import Phase
 from nsysdoc.model.trial import LogFacts, Mark, Report, ReportState, Trial
 from nsysdoc.nsys import flags, layout
+from nsysdoc.nsys.shown import is_rays
 
 _STOP_SECONDS = 40.0  # for a stop that does not lead to an import
 _SENT_TO_END_IT = ("SIGTERM", "SIGKILL", "SIGINT", "SIGHUP")
@@ -67,6 +68,7 @@ class Inner:
     def app_code(self) -> int:
         """0 where the program was ended on purpose, as a job ends its workers."""
         ended = self.stopped_at is not None or fatal_signal(self.log.app_code) in _SENT_TO_END_IT
+        ended |= is_rays(self.call.command) and not fatal_signal(self.log.app_code)  # they exit with 1 as the job ends
         return 0 if ended or flags.ends_app(self.call.command, self.log.app_code) else self.log.app_code
 
     @property
@@ -184,7 +186,8 @@ class JobRun(Run):
                 self.sessions[int(name)] = Inner(int(name), call)
         for cli in sample.living(Role.CLI):
             if cli.pid not in self.sessions and (program := proc.link(f"/proc/{cli.pid}/exe")):
-                call = Call(cli.argv, proc.environment(cli.pid), proc.link(f"/proc/{cli.pid}/cwd"), program)
+                by_path = self._journal is None and "/" not in cli.argv[0]  # else it has gone past the shim
+                call = Call(cli.argv, proc.environment(cli.pid), proc.link(f"/proc/{cli.pid}/cwd"), program, by_path)
                 self.sessions[cli.pid] = Inner(cli.pid, call)
         for cli in sample.living(Role.CLI):  # a shim may have changed its TMPDIR, which a stop must have
             if (one := self.sessions.get(cli.pid)) and not one.name and (actual := proc.environment(cli.pid)):

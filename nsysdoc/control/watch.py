@@ -3,6 +3,7 @@
 import os
 import select
 import signal
+import time
 
 from nsysdoc.control.beneath import JobRun
 from nsysdoc.control.front import PASSED_ON, Front
@@ -21,6 +22,7 @@ from nsysdoc.nsys import flags, layout
 from nsysdoc.observe.cuda import has_context, is_recording
 
 _GRACE = 3.0  # seconds that programs get to obey a signal, before their reports are saved without them
+_GLANCE = 0.1  # a large job is sampled seldom, and an nsys may come and go in between
 _TIDY_EVERY = 200  # samples
 
 
@@ -36,16 +38,14 @@ class Watch:
 
     def wait(self, cost: float) -> bool:
         run = self._run
-        hurry = (
-            self._signalled_at is not None
-            or run.keeper.exit_code is not None
-            or not run.observer.status.sample.phase.in_app
-        )
-        seconds = max(0.1, 20 * cost) if hurry else max(0.25, cost / CPU_SHARE)
-        if run.keeper.exit_code is None:
-            run.keeper.wait(seconds, wake=self._front.fd)
-        else:
-            select.select([self._front.fd], [], [], seconds)
+        sample, ended = run.observer.status.sample, run.keeper.exit_code is not None
+        hurry = self._signalled_at is not None or ended or not all(one.phase.in_app for one in sample.sessions)
+        if ended:
+            select.select([self._front.fd], [], [], _GLANCE)
+        deadline = time.monotonic() + (max(_GLANCE, 20 * cost) if hurry else max(0.5, cost / CPU_SHARE))
+        while time.monotonic() < deadline and run.keeper.wait(_GLANCE, wake=self._front.fd) is None:
+            if self._front.noted or run.logs.tells_of_new_nsys():
+                break
         return True
 
     def act(self, status: Status) -> bool:

@@ -7,6 +7,7 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
+from nsysdoc.host import proc
 from nsysdoc.host.log_folder import takes_no_more
 from nsysdoc.model.process import Role, Sample, Session
 from nsysdoc.model.trial import LogFacts
@@ -37,6 +38,7 @@ class NvlogProbe:
         self.folder = folder
         self._own_session = own_session
         self._logs: dict[int, _Followed] = {}
+        self._listed: set[str] = set()
 
     def __call__(self, sample: Sample, occasion: Occasion) -> Sample:
         if self.folder and takes_no_more(self.folder):  # a log that stops would make nsys seem to have stopped
@@ -65,6 +67,12 @@ class NvlogProbe:
                 if _pid_of(path) == cli:
                     self._logs[cli] = _Followed(path)
         return self._logs[cli].catch_up() if cli in self._logs else LogReader()
+
+    def tells_of_new_nsys(self) -> bool:
+        """Since it was last asked."""
+        names = set(proc.listdir(str(self.folder))) if self.folder else set()
+        new, self._listed = names - self._listed, names
+        return any(proc.read(f"/proc/{_pid_of(Path(name))}/comm") == "nsys\n" for name in new)
 
     def remove_empty(self, living: Collection[int]) -> None:
         """Every process under nsys makes a log, and few write to it."""

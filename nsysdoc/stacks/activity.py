@@ -81,6 +81,9 @@ class SeenThread:
         wait, names = self.now.wait, _names(self.now)
         if wait in (Wait.DISK, Wait.INPUT):
             return Doing(Activity.SLEEPING, "disk") if wait is Wait.DISK else Doing(Activity.INPUT, "input")
+        top = [f"{frame.file}:{frame.function}" for frame in self.now.frames[:1]]
+        if awaited := next((kind for kind, calls in known().job_waits.items() if first_of(calls, top)), ""):
+            return Doing(Activity.WAITING, awaited)
         if self._serves():
             return Doing(Activity.SERVING, "socket")
         if wait in (Wait.CHILD, Wait.PIPE) or self._waits_for_the_gil():

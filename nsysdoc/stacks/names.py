@@ -21,6 +21,7 @@ class KnownNames(Strict, frozen=True):
     native_spins: Names
     native_workers: Names
     inner_waits: dict[str, Names]
+    job_waits: dict[str, Names]
     idle_spins: Names
     sockets: Names
     servers: Names
@@ -35,8 +36,9 @@ def known() -> KnownNames:
 
 
 def all_words() -> list[str]:
-    lists = [getattr(known(), field) for field in KnownNames.__struct_fields__ if field != "inner_waits"]
-    return [name.rstrip("*") for names in (*lists, *known().inner_waits.values()) for name in names]
+    lists = [getattr(known(), field) for field in KnownNames.__struct_fields__ if not field.endswith("_waits")]
+    parts = (name.split(":") for names in known().job_waits.values() for name in names)
+    return [name.rstrip("*") for names in (*lists, *known().inner_waits.values(), *parts) for name in names]
 
 
 def first_of(wanted: Names, found: Iterable[str]) -> str:

@@ -20,6 +20,7 @@ _DOES = {
 _WAITS_FOR = {
     "queue": "waits on a queue",
     "join": "waits for another thread or process",
+    "task": "waits for a Ray task",
     "event": "waits for an event",
     "pipe": "waits on a pipe",
     "child process": "waits for a child process",
