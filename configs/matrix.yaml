@@ -6,7 +6,7 @@ limits:
   proof: 1.0          # any other state that cannot end by itself
   lock: 4.0           # nsys's lock is held by a process that is still running
   helper: 4.5         # a program that nsys runs for itself does nothing
-  startup_idle: 8.0   # nsys does nothing, in one phase before the app starts
+  startup_idle: 6.0   # nsys does nothing, in one phase before the app starts
   startup: 20.0       # one phase before the app starts, however busy
   serving: 1.5        # a server's threads all wait for work
   stuck: 4.0          # nothing moves, and a thread waits for a lock, or for a rank that is elsewhere in the code
@@ -53,6 +53,10 @@ optional_libraries:
 
 # Never removed when the environment is bisected.
 essential_variables: [PATH, HOME, PWD, TMPDIR, _, SHLVL, OLDPWD]
+
+# Tried when the environment lacks them. @FOLDER@ is one that can be written to.
+usual_variables: {HOME: "@FOLDER@", USER: nsys, LOGNAME: nsys, PATH: "/usr/local/bin:/usr/bin:/bin", SHELL: /bin/sh,
+                  LANG: C.UTF-8, TERM: dumb}
 
 # The rows that NVIDIA's support asks for, run by --matrix full.
 ladder:

@@ -71,6 +71,7 @@ class Settings(Strict, frozen=True):
     switches: dict[str, Switch]
     optional_libraries: dict[str, Price]
     essential_variables: tuple[str, ...]
+    usual_variables: dict[str, str]
     ladder: tuple[Rung, ...]
 
 

@@ -2,7 +2,8 @@
 
 import dataclasses
 import shutil
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
 
 from msgspec.structs import replace
 
@@ -11,15 +12,19 @@ from nsysdoc.control.trial import StartsNsysItself, run_trial
 from nsysdoc.control.trial_policy import STOP_SECONDS, TrialSetup
 from nsysdoc.errors import HostError
 from nsysdoc.experiment.history import History
-from nsysdoc.experiment.search import Scope, next_trials
+from nsysdoc.experiment.search import Scope, next_trials, outlook
 from nsysdoc.faults.core import catalog
+from nsysdoc.host.background import threads_refused
 from nsysdoc.host.facts import SlowFacts
+from nsysdoc.host.inputs import Inputs
 from nsysdoc.model.process import Sample
 from nsysdoc.model.record import Record
 from nsysdoc.model.trial import Plan, Purpose
 from nsysdoc.nsys import flags
 
 MAX_TRIALS = 200
+_AT_ONCE = 4
+_LONG_SEARCH = 300.0
 FACTS_SECONDS = 2.5  # from the start: how long a quick diagnosis waits for probes that have not answered
 
 
@@ -72,16 +77,16 @@ def _search(
     with SlowFacts(record.host.nsys.path, record.host.environment) as facts:
         setup = _warning_early(setup, record, facts)
         while not record.stopped_by and (step := next_trials(record, setup.settings, scope)).plans:
-            for plan in step.plans:
-                if reason := _why_stop(record, setup):
-                    record = replace(record, stopped_by=reason)
-                    break
-                on_plan(plan)
-                record = _with_trial(record, setup, plan)
-                record = replace(record, host=facts.added_to(record.host))
-                if record.stopped_by:
-                    break
-                on_trial(record)
+            if reason := _why_stop(record, setup):
+                record = replace(record, stopped_by=reason)
+                break
+            if len(record.trials) == 1:
+                _tell_outlook(record, setup, scope)
+            on_plan(step.plans[0])
+            done, record = len(record.trials), _with_trials(record, setup, step.plans)
+            record = replace(record, host=facts.added_to(record.host))
+            for count in range(done, len(record.trials)):
+                on_trial(replace(record, trials=record.trials[: count + 1]))
         if not record.stopped_by and step.wanted_more_runs:
             record = replace(record, stopped_by=_why_no_more_runs(record, setup, scope))
         return replace(record, host=facts.added_to(record.host, 0.0 if record.stopped_by else FACTS_SECONDS))
@@ -102,9 +107,32 @@ def _warning_early(setup: TrialSetup, record: Record, facts: SlowFacts) -> Trial
     return dataclasses.replace(setup, on_sample=on_sample)
 
 
-def _with_trial(record: Record, setup: TrialSetup, plan: Plan) -> Record:
+def _tell_outlook(record: Record, setup: TrialSetup, scope: Scope) -> None:
+    seconds, trials = outlook(record, setup.settings, scope)
+    if seconds > _LONG_SEARCH:
+        setup.on_warning(
+            f"the search will take about {seconds / 60:.0f} minutes. Planned: {'; '.join(trials)}. Ctrl-C ends it."
+        )
+
+
+def _with_trials(record: Record, setup: TrialSetup, plans: Sequence[Plan]) -> Record:
+    """Stand-ins mostly wait, so they run side by side, and beside at most one run of the user's program."""
+    main = next((plan for plan in plans if not plan.stand_in), plans[0])
+    batch = [plan for plan in plans if plan.stand_in or plan is main][:_AT_ONCE]
+    batch = batch[:1] if threads_refused() or plans[0].row else batch
+    shares_input = record.host.stdin in ("pipe", "file")
+    aside = dataclasses.replace(
+        setup, on_sample=lambda _: None, inputs=Inputs(inherit=False) if shares_input else setup.inputs
+    )
     try:
-        return replace(record, trials=(*record.trials, run_trial(setup, record, plan).trial))
+        if len(batch) == 1:
+            return replace(record, trials=(*record.trials, run_trial(setup, record, batch[0]).trial))
+        with ThreadPoolExecutor(len(batch)) as pool:
+            runs = [
+                pool.submit(run_trial, setup if plan is main else aside, record, plan, n)
+                for n, plan in enumerate(batch)
+            ]
+        return replace(record, trials=(*record.trials, *(run.result().trial for run in runs)))
     except HostError as error:
         if not record.trials:
             raise

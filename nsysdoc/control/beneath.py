@@ -106,7 +106,7 @@ class JobRun(Run):
                 self._without_cli(one, view)
 
     def save(self, one: Inner, sample: Sample) -> None:
-        if one.stop or one.is_over or not one.name or not self.logs.reader_of(one.id).collecting:
+        if one.stop or one.is_over or not one.name or not self.logs.reader_of(one.id).has_data:
             return
         for process in Job(sample).session(one.id).processes:  # nsys would wait for them
             if process.state == "T":

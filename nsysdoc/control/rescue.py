@@ -1,7 +1,7 @@
 """Turning a .qdstrm that nsys could not import into a report."""
 
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 
 from nsysdoc.host import installs, reports
 from nsysdoc.host.keeper import ask
@@ -12,15 +12,19 @@ _TIMEOUT = 3600.0
 
 
 def convert(stream: str, host: Host, wake: int, say: Callable[[str], None]) -> Report | None:
-    """With any importer of the same version that starts. Others refuse the file."""
-    target = stream.removesuffix(".qdstrm") + ".nsys-rep"
-    for install in (host.nsys, *host.other_installs):
-        if install.importer and not install.importer_error_clean and install.version == host.nsys.version:
-            if os.path.exists(target):
-                return None
-            say(f"nsys left only {stream}; converting it with {install.importer}")
-            environment = installs.BARE if install.importer_error else host.environment
-            ask([install.importer, "-i", stream, "-o", target], environment, _TIMEOUT, wake=wake)
-            if (report := reports.inspect(target)).state is ReportState.GOOD:
-                return report
+    """With an importer of the same version that starts. Others refuse the file."""
+    own = host.nsys.importer if not host.nsys.importer_error_clean else ""
+    for importer in filter(None, (own, host.spare_importer)):
+        if os.path.exists(stream.removesuffix(".qdstrm") + ".nsys-rep"):
+            return None
+        say(f"nsys left only {stream}; converting it with {importer}")
+        environment = host.environment if importer == own and not host.nsys.importer_error else installs.BARE
+        if (report := imported(stream, importer, environment, wake)).state is ReportState.GOOD:
+            return report
     return None
+
+
+def imported(stream: str, importer: str, environment: Mapping[str, str], wake: int) -> Report:
+    target = stream.removesuffix(".qdstrm") + ".nsys-rep"
+    ask([importer, "-i", stream, "-o", target], environment, _TIMEOUT, wake=wake)
+    return report if (report := reports.inspect(target)).size else reports.inspect(stream)

@@ -121,7 +121,7 @@ class ServerWindow:
             yield from self._driver.request(self._driver.script.stop, needed=False)
             self._driver.script = replace(self._driver.script, stop=None)
             yield from pause(_RANGE_SECONDS, lambda: not self._status.sample.collecting)
-        if self._status.sample.collecting or not self._run.logs.reader.phase:
+        if self._run.logs.reader.has_data or not self._run.logs.reader.phase:
             self._saver.begin(self._status, then_end=False)
         while self._run.stop or self._run.is_writing(self._status.sample):
             yield

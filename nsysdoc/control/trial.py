@@ -13,6 +13,7 @@ from nsysdoc.config import Limits
 from nsysdoc.control import session, staging
 from nsysdoc.control.beneath import Call, JobRun
 from nsysdoc.control.contents import look_inside
+from nsysdoc.control.rescue import imported
 from nsysdoc.control.run import Run
 from nsysdoc.control.secret_sources import SecretSources
 from nsysdoc.control.server import ServerDriver
@@ -21,10 +22,10 @@ from nsysdoc.errors import HostError
 from nsysdoc.host import installs, reports
 from nsysdoc.host.keeper import Keeper
 from nsysdoc.host.log_folder import trial_folder
-from nsysdoc.model.command import Command
+from nsysdoc.model.command import FOLLOW_FORKS, Command, Edit
 from nsysdoc.model.record import Record
 from nsysdoc.model.server import Script
-from nsysdoc.model.trial import Plan, Purpose, Report, Trial
+from nsysdoc.model.trial import Plan, Purpose, Report, ReportState, StopReason, Trial
 from nsysdoc.nsys import flags, line, output
 from nsysdoc.nsys.shown import shown
 from nsysdoc.observe import printed
@@ -43,18 +44,19 @@ class Ran(NamedTuple):
     call: Call | None = None  # of a command that starts nsys itself: the call that the trial is about
 
 
-def run_trial(setup: TrialSetup, record: Record, plan: Plan) -> Ran:
+def run_trial(setup: TrialSetup, record: Record, plan: Plan, place: int = 0) -> Ran:
+    """`place` is its index among those that run side by side."""
     try:
         with contextlib.ExitStack() as stack:
-            return _Trial(setup, record, plan, stack).run()
+            return _Trial(setup, record, plan, len(record.trials) + 1 + place, stack).run()
     except OSError as error:
         raise HostError(f"cannot run a trial in {setup.scratch}: {error.strerror}", "Free some space.") from None
 
 
 class _Trial:
-    def __init__(self, setup: TrialSetup, record: Record, plan: Plan, stack: contextlib.ExitStack) -> None:
+    def __init__(self, setup: TrialSetup, record: Record, plan: Plan, number: int, stack: contextlib.ExitStack) -> None:
         self._setup, self._record, self._plan, self._stack = setup, record, plan, stack
-        self._planned = Trial(len(record.trials) + 1, plan, shown(record, plan, setup.settings), 0.0)
+        self._planned = Trial(number, plan, shown(record, plan, setup.settings), 0.0)
         self._folder = trial_folder(setup.scratch, self._planned.number)
         self._reports = setup.scratch / "reports" / f"{self._planned.number:02}"
         self._command = line.edited(record.command, plan.changes, setup.settings, stand_in=plan.stand_in)
@@ -80,7 +82,11 @@ class _Trial:
         trial = run.as_trial(self._planned, None if policy.intervened else run.keeper.exit_code)
         self._end(run, trial)
         # `launch` has no report to give until `start` has come, and a short program is over before that.
-        due = not plan.is_control and (command.verb == "profile" or trial.log.collected or trial.exit_code is None)
+        due = (
+            not plan.is_control
+            and trial.stop_reason is not StopReason.PASSED
+            and (command.verb == "profile" or trial.log.collected or trial.exit_code is None)
+        )
         report = (
             _checked(reports.find_report(self._reports, trial.log), self._setup, run, plan, command) if due else None
         )
@@ -170,6 +176,9 @@ def _limits(setup: TrialSetup, plan: Plan, command: Command, script: Script | No
 
 
 def _checked(report: Report, setup: TrialSetup, run: Run, plan: Plan, command: Command, nsys: str = "") -> Report:
+    for importer in (change.value for change in plan.changes if change.edit is Edit.IMPORT):
+        if report.state is ReportState.STREAM_ONLY:
+            report = imported(report.path, importer, run.environment, setup.interrupts.fd)
     if plan.stand_in:
         return report
     windowed = any(command.value(name) for name in flags.WINDOW)
@@ -179,4 +188,8 @@ def _checked(report: Report, setup: TrialSetup, run: Run, plan: Plan, command: C
     if line.traces_cuda(command, setup.settings) and not windowed and command.verb == "profile" and run.nsys:
         watched = Watched(last.cuda_users, last.cuda_forked, last.cuda_killed, stopped)
     nsys = nsys or installs.full_path(command.nsys, run.environment)
-    return look_inside(report, nsys, run.environment, watched, setup.scratch, setup.interrupts.fd)
+    samples = run.observer.recording().samples
+    forks = any(app.only_forked and "python" in app.name for sample in samples for app in sample.processes)
+    follows = plan.changes == FOLLOW_FORKS or (forks and command.value("trace-fork-before-exec") != "true")
+    forking_app = command.app if follows and "nvtx" in line.tracers(command, setup.settings) and not stopped else ()
+    return look_inside(report, nsys, run.environment, watched, setup.scratch, setup.interrupts.fd, forking_app)

@@ -24,7 +24,7 @@ from nsysdoc.model.trial import StopReason, Trial
 from nsysdoc.nsys import flags, layout
 
 INTERVAL = 0.04
-_RETRIES = 2
+_AFTER_FAILURE = 4.0  # seconds
 _RECENT = 20.0  # seconds since a server last moved, within which it still counts as making progress
 STOP_SECONDS = 3.0  # kept back from the budget, to stop a session and check its report
 
@@ -85,6 +85,8 @@ class TrialPolicy:
             return self._end(Action.CUT_SHORT)
         if status.stall:
             return self._end(Action.GAVE_UP)
+        if self._trial.plan.brief and run.logs.reader.facts().collected:
+            return self._end(Action.PASSED)
         if (late := self._overdue(status)) is not None:
             return self._end(Action.TIMED_OUT, late)
         if run.stopped_at is not None:
@@ -154,8 +156,12 @@ class OuterPolicy:
     def act(self, status: Status) -> bool:
         run = self._run
         run.tend(status.sample)
-        if sum(one.never_began for one in run.sessions.values()) >= _RETRIES and run.keeper.exit_code is None:
-            return False  # it starts nsys again and again, as Ray does
+        failed = [one for one in run.sessions.values() if one.never_began]
+        waits = (
+            status.progress.still and status.progress.still.seconds > _AFTER_FAILURE and not run.owing(status.sample)
+        )
+        if failed and (len(failed) > 1 or waits) and run.keeper.exit_code is None:
+            return False  # it starts nsys again and again, or waits for what that was to run, as Ray does
         if run.keeper.exit_code is not None and not run.owing(status.sample):
             return False
         over = {one.id for one in run.sessions.values() if one.is_over}

@@ -75,6 +75,16 @@ def ran_past(trial: Trial, outcome: Outcome, fault: Trial, where: Phase | None) 
     """
     if trial.cut_short or trial.missed_ready or (trial.unserved and trial.stop_reason):
         return False
+    if trial.stop_reason is StopReason.PASSED:
+        return False
+    lost_kernels = fault.report and any(finding.id == "killed-before-flush" for finding in fault.report.findings)
+    if (
+        lost_kernels
+        and fault.report
+        and where is Phase.REPORT
+        and not (trial.report and trial.report.kernels > fault.report.kernels)
+    ):
+        return False
     if trial.stop_reason is None or outcome.verdict not in (Verdict.HEALTHY, Verdict.INCONCLUSIVE):
         return outcome.good
     if not has_its_report(trial) or where is Phase.APP_EXIT:

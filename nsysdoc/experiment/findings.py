@@ -1,5 +1,6 @@
 """The findings and culprits of one fault: what the rules saw, set beside what the trials showed."""
 
+import os
 from collections.abc import Iterator
 from typing import NamedTuple
 
@@ -11,13 +12,24 @@ from nsysdoc.faults.core.catalog import Match
 from nsysdoc.faults.core.evidence import last_lines
 from nsysdoc.faults.stuck import DEADLOCK
 from nsysdoc.model.command import Change, Changes, Edit
+from nsysdoc.model.job import Job
+from nsysdoc.model.process import NSYS_ROLES, Role
 from nsysdoc.model.record import Source
-from nsysdoc.model.terms import Confidence, Finding, Verdict
+from nsysdoc.model.terms import Confidence, Finding, Verdict, Wait
 from nsysdoc.model.trial import Plan, Purpose
-from nsysdoc.nsys import changes
+from nsysdoc.nsys import changes, layout
 from nsysdoc.nsys.log import AWAITED
 
 _NSYS_CHATTER = ("Collecting data", "Generating '", "Generated:", "Processing events", "/")
+_WAITS = {
+    Wait.RUNNING: "computes",
+    Wait.TIMER: "sleeps",
+    Wait.LOCK: "waits for a lock",
+    Wait.SHARED_LOCK: "waits for a lock",
+    Wait.CHILD: "waits for a child process",
+    Wait.PIPE: "waits on a pipe",
+    Wait.DISK: "waits for a disk or a driver",
+}
 _TAKES_AWAY = (Edit.HIDE, Edit.DROP, Edit.HIDE_LIBRARY)
 
 
@@ -52,6 +64,7 @@ class FaultFindings:
         of_report = list(report.findings) if report and verdict is Verdict.INCOMPLETE_REPORT else []
         if self._causes:
             named = self._named()
+            of_report = [] if self._trial.log.importer_said else of_report  # what it dropped only looks unflushed
             return named._replace(findings=[*of_report, *named.findings])
         notes = [as_finding(*note) for note in self._notes]
         if of_report:
@@ -106,7 +119,7 @@ class FaultFindings:
     def _unnamed(self, symptoms: list[str]) -> Finding:
         """A fault that no rule knows."""
         trial, cure = self._trial, self._fault.cure
-        evidence = [*self._last_words(), *symptoms, *self._shown_by_trials()]
+        evidence = [*self._last_words(), *self._where_nsys_stands(), *symptoms, *self._shown_by_trials()]
         if cure:
             names = ", ".join(self._blamed)
             title = f"The fault comes with {names}" if names else f"The fault goes away with {changes.describe(cure)}"
@@ -143,6 +156,22 @@ class FaultFindings:
         if self._trial.app_started:
             return [f"the output ends: {text}" for text in said[-1:]]
         return [f"nsys said: {text}" for text in said[:2]]
+
+    def _where_nsys_stands(self) -> list[str]:
+        """Of its newest process, which the others wait for."""
+        trial = self._trial
+        if not (trial.stall and trial.snapshot and not trial.stall.phase.in_app):
+            return []
+        view = Job(trial.snapshot).session(trial.stall.session)
+        processes = [one for one in view.living(*NSYS_ROLES) if one.threads and one.role is not Role.TEE]
+        inside = [one for one in processes if any(layout.is_foreign(path, "") for path in one.stack[:-1])]
+        if not (process := next(iter(inside or processes[-1:]), None)):
+            return []
+        thread, calls = process.threads[0], " < ".join(map(os.path.basename, process.stack))
+        kernel = f" ({thread.wchan})" if thread.wchan.strip("0") else ""
+        return [
+            f"{process.name} {process.pid} {_WAITS.get(thread.wait, 'waits')}{kernel}{f', in {calls}' * bool(calls)}"
+        ]
 
     def _shown_by_trials(self) -> list[str]:
         return ["; ".join(parts)] if (parts := list(self._observations())) else []

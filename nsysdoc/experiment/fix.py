@@ -6,12 +6,14 @@ from nsysdoc.experiment.history import FINAL_DOUBT, History
 from nsysdoc.model.answer import FOR_GOOD, Fix
 from nsysdoc.model.command import Change, Changes, Edit
 from nsysdoc.model.terms import Verdict
-from nsysdoc.model.trial import Plan, Purpose
+from nsysdoc.model.trial import Plan, Purpose, StopReason
 from nsysdoc.nsys import changes
 from nsysdoc.nsys.shown import lasting, shown
 
 
 def fix_of(history: History, conclusions: Conclusions) -> Fix | None:
+    if changes.traces_nothing(history.record, conclusions.cure, history.settings):
+        return None
     if conclusions.best:
         return _tried(history, conclusions.best)
     if conclusions.cure:
@@ -49,7 +51,11 @@ def _untried(history: History) -> Fix | None:
     all_off = set(changes.flag_changes(history.record, history.settings))
     for trial in reversed(history.followers(subject)):
         cure = trial.plan.changes
-        cured = trial.plan.stand_in and not all_off <= set(cure) and history.works(trial)
+        cured = (
+            trial.plan.stand_in
+            and not all_off <= set(cure)
+            and (history.works(trial) or trial.stop_reason is StopReason.PASSED)
+        )
         if cured and 0 < len(cure) <= FEW and not history.runs(Plan(Purpose.VERIFY, cure)):
             return _fix(history, cure, False, "it works with a stand-in; it was not run on your program")
     return None
@@ -66,7 +72,6 @@ def _fix(history: History, cure: Changes, verified: bool, note: str) -> Fix:
 
 
 def _is_loss(change: Change, cure: Changes) -> bool:
-    """A flag or tracer that is dropped only to be given again under its right name loses nothing."""
-    if change.edit is Edit.UNTRACE:
-        return not any(other.edit is Edit.TRACE for other in cure)
-    return not (change.edit is Edit.UNSET_FLAG and any(c.edit is Edit.SET_FLAG and c.value != "none" for c in cure))
+    """A flag that is dropped only to be given again under its right name loses nothing."""
+    given = [other.name for other in cure if other.edit is Edit.SET_FLAG]
+    return not (change.edit is Edit.UNSET_FLAG and change.value in given)

@@ -191,6 +191,9 @@ class History:
             if runs[0].plan.changes and not runs[0].plan.stand_in and not runs[0].plan.row
             if all(map(self.works, runs))
         ]
-        return min(
-            working, key=lambda plan: (changes.cost(plan.changes, self.settings), len(plan.changes)), default=None
-        )
+
+        def worth(plan: Plan) -> tuple[bool, int, int]:
+            useless = changes.traces_nothing(self.record, plan.changes, self.settings)
+            return useless, changes.cost(plan.changes, self.settings), len(plan.changes)
+
+        return min(working, key=worth, default=None)

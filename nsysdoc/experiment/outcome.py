@@ -5,7 +5,9 @@ import math
 from nsysdoc.config import default_settings
 from nsysdoc.experiment import claims
 from nsysdoc.faults.core.catalog import stall_kind
+from nsysdoc.faults.gpu_data import ranges_found_in_forks
 from nsysdoc.faults.outliving import ORPHANS
+from nsysdoc.faults.window import awaited_ranges
 from nsysdoc.model.command import Command
 from nsysdoc.model.process import Role, fatal_signal
 from nsysdoc.model.record import Record, Source
@@ -86,8 +88,14 @@ def _alone(record: Record, trial: Trial) -> Outcome:
         return Outcome(Verdict.HANG, trial.stall.phase)
     if trial.cut_short:
         return Outcome(Verdict.INCONCLUSIVE, trial.phase)
+    if trial.stop_reason is StopReason.PASSED:
+        return Outcome(Verdict.INCONCLUSIVE, Phase.APP_RUN)
     if fault := _bad_ending(record, trial) or _bad_report(trial):
         return fault
+    if awaited_ranges(command_of(record, trial), trial):
+        return Outcome(Verdict.NO_REPORT, Phase.REPORT)
+    if ranges_found_in_forks(record, trial):
+        return Outcome(Verdict.INCOMPLETE_REPORT, Phase.REPORT)
     if claims.is_healthy(trial):
         return Outcome(Verdict.HEALTHY)
     return Outcome(Verdict.INCONCLUSIVE, trial.snapshot.phase if trial.snapshot else Phase.APP_RUN)

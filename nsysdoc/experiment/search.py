@@ -5,7 +5,9 @@ first one that it misses is the next to run. So it starts afresh each time, neve
 result is known, and revises itself when a later trial shows that a fault comes and goes.
 """
 
-from collections.abc import Iterator
+import dataclasses
+import itertools
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from msgspec.structs import replace
@@ -15,7 +17,7 @@ from nsysdoc.experiment import timeouts
 from nsysdoc.experiment.history import FINAL_DOUBT, REPEATS, SEARCH_DOUBT, History
 from nsysdoc.experiment.outcome import needs_control
 from nsysdoc.experiment.reduce import smallest, without_spare
-from nsysdoc.model.command import FLAG_EDITS, Change, Changes, Edit
+from nsysdoc.model.command import FLAG_EDITS, FOLLOW_FORKS, Change, Changes, Edit
 from nsysdoc.model.record import Record
 from nsysdoc.model.stacks import Obstacle
 from nsysdoc.model.terms import Verdict
@@ -23,6 +25,7 @@ from nsysdoc.model.trial import Plan, Purpose, ReportState, Trial
 from nsysdoc.nsys import changes, flags
 
 MAX_FAULTS = 4  # cured one after the other
+FEW_RUNS = 8  # of the user's program. Beyond these, a steady fault that has its cure is not looked into any further
 
 
 @dataclass(frozen=True)
@@ -49,14 +52,14 @@ class _OutOfRuns(Exception):
 
 
 def next_trials(record: Record, settings: Settings, scope: Scope) -> Next:
-    search = _Search(History(record, settings), scope)
+    history = History(record, settings)
     wanted_more = False
     try:
-        for step in (search.cure, search.corner_flags, search.get_full_log, search.climb_ladder):
+        for step in (_Search.cure, _Search.corner_flags, _Search.get_full_log, _Search.climb_ladder):
             try:
-                step()
+                step(_Search(history, scope))
             except _OutOfRuns:
-                wanted_more = True
+                wanted_more |= step is not _Search.corner_flags or history.app_runs >= scope.max_runs
     except _Missing as missing:
         return Next(missing.plans)
     return Next((), wanted_more)
@@ -83,6 +86,24 @@ def foreseen(record: Record, settings: Settings, scope: Scope) -> Iterator[tuple
     yield from (("For NVIDIA's ladder", plan) for plan in ladder(record, settings) if scope.full_matrix)
 
 
+def outlook(record: Record, settings: Settings, scope: Scope) -> tuple[float, list[str]]:
+    """After a first trial that went wrong: about how many seconds the search will take, and its trials in words."""
+    history = History(record, settings)
+    first = history.subject
+    if history.outcome(first).good or not first.app_started:
+        return 0.0, []
+    remedies = [changes.describe(remedy) for match in history.matches(first) for remedy in match.remedies]
+    control = ["your program without nsys"] * needs_control(record, first)
+    bisection = [
+        "your command again",
+        "every spare flag off",
+        "halves of those flags, about three times",
+        "the fix again",
+    ]
+    runs = min(len(control) + (len(remedies) or FEW_RUNS - 2), _Search(history, scope).runs_left())
+    return runs * first.seconds, [*control, *(remedies or bisection)]
+
+
 def ladder(record: Record, settings: Settings) -> list[Plan]:
     """NVIDIA's rows, each with its own flags in place of the user's."""
     cleared = tuple(Change(Edit.UNSET_FLAG, flag.name) for flag in record.command.flags)
@@ -103,18 +124,35 @@ class _Search:
         runs = self._history.runs(plan)
         if index < len(runs):
             return runs[index]
-        if not plan.stand_in and self._runs_left() < 1:
+        if not plan.stand_in and self.runs_left() < 1:
             raise _OutOfRuns
         raise _Missing(self._timed(plan))
 
-    def _runs_left(self) -> int:
+    def runs_left(self) -> int:
         outer = self._record.command.outer
         alone = (self._scope.collective or (outer and not outer.by_path)) and self._record.trials
         return 0 if alone or self._history.cannot_run_again else self._scope.max_runs - self._history.app_runs
 
     def _timed(self, plan: Plan) -> Plan:
         refused = any(t.standstill and t.standstill.obstacle is Obstacle.REFUSED for t in self._record.trials)
-        return replace(plan, limits=timeouts.limits_for(self._history, plan), opens_stacks=refused)
+        early = (
+            plan.stand_in and plan.against and not plan.row and not self._record.trials[plan.against - 1].app_started
+        )
+        return replace(plan, limits=timeouts.limits_for(self._history, plan), brief=bool(early), opens_stacks=refused)
+
+    def _side_by_side(self, fault: Trial, plans: Sequence[Plan]) -> None:
+        """Runs that share a TMPDIR would see each other at its lock, and that would look like another fault."""
+        missing = {
+            plan.key: plan for plan in plans if not self._history.runs(plan) and (plan.stand_in or self.runs_left() > 0)
+        }
+        at_lock = fault.snapshot and fault.snapshot.lock
+        if len(missing) > 1 and not (
+            at_lock and sum(not any(c.edit is Edit.TMPDIR for c in p.changes) for p in missing.values()) > 1
+        ):
+            raise _Missing(*map(self._timed, missing.values()))
+
+    def _can_afford(self, fault: Trial) -> bool:
+        return self._history.app_runs < FEW_RUNS or self._history.stayed_away(fault)
 
     def _judged(self, plan: Plan, index: int = 0) -> Trial:
         """A run, and the control too if its outcome depends on one."""
@@ -138,6 +176,13 @@ class _Search:
             if not self._good(self._history.subject):
                 self._solve(self._history.subject, 1)
                 break
+        subject = self._history.subject
+        if self._good(subject) and subject.report and subject.report.unseen_ranges:
+            self._run(Plan(Purpose.VERIFY, FOLLOW_FORKS, against=subject.number))
+        best = self._history.best_cure()
+        if best and changes.traces_nothing(self._record, best.changes, self._settings):
+            for added in changes.added_tracers(self._record, self._settings)[:1]:
+                self._run(replace(best, purpose=Purpose.VERIFY, changes=(*best.changes, added)))
         # The cheapest command that has worked may have done so only once, and by luck.
         while best := self._history.best_cure():
             if self._verified(replace(best, purpose=Purpose.VERIFY), self._history.subject) is None:
@@ -160,7 +205,8 @@ class _Search:
 
     def _verified(self, plan: Plan, fault: Trial) -> Trial | None:
         """Run a plan as often as it takes to believe in it, and return the run that failed, if any."""
-        count = max(self._history.passes_needed(fault, FINAL_DOUBT), 1 + self._history.is_racy(fault))
+        twice = self._history.is_racy(fault) and self._can_afford(fault)
+        count = max(self._history.passes_needed(fault, FINAL_DOUBT), 1 + twice)
         runs = (self._judged(plan, index) for index in range(max(count, len(self._history.runs(plan)))))
         return next((run for run in runs if not self._good(run)), None)
 
@@ -172,6 +218,7 @@ class _Search:
             return
         flags_matter, stand_in = True, False
         if phase.before_app and not any(match.rule.about_line for match in matches):
+            self._side_by_side(fault, [self._all_off(fault), *self._likely_trials(fault)])
             flags_matter, stand_in = self._without_app_and_flags(fault)
         # No change can be credited with the end of a fault that may have come by chance.
         certain = stand_in or any(
@@ -183,11 +230,28 @@ class _Search:
         if not any(match.sign.hopeless for match in matches) and (stand_in or self._comes_back(fault)):
             yield from self._by_bisection(fault, stand_in or self._shows_with_stand_in(fault), flags_matter)
 
+    def _likely_trials(self, fault: Trial) -> list[Plan]:
+        """For a fault at start-up: those that will be needed whatever the first of them shows."""
+        matches, made = self._history.matches(fault), fault.plan.changes
+        if remedy := next((remedy for match in matches for remedy in match.remedies), None):
+            direct = len(remedy) == 1 and matches[0].sign.mechanism_seen and not self._is_dear
+            return [Plan(Purpose.VERIFY if direct else Purpose.REMEDY, _joined(made, remedy), not direct, fault.number)]
+        if any(match.sign.hopeless for match in matches):
+            return []
+        groups = itertools.islice(filter(None, self._suspects(fault, False)), 2)
+        return [Plan(Purpose.BISECT, _joined(made, group), True, fault.number) for group in groups]
+
+    @property
+    def _is_dear(self) -> bool:
+        """Whether the user's command is to be run only on a cure that a stand-in has shown."""
+        return bool(self._scope.collective or self._record.command.outer or self._record.server)
+
     def _remedies(self, fault: Trial, stand_in: bool) -> Iterator[Changes]:
         for remedy in (remedy for match in self._history.matches(fault) for remedy in match.remedies):
             # One change is tried on the user's command at once: that run is needed anyway if it works.
-            dear = self._scope.collective or self._record.command.outer
-            if (len(remedy) == 1 or remedy[0].edit in FLAG_EDITS) and not (dear and stand_in):
+            if (len(remedy) == 1 or remedy[0].edit in FLAG_EDITS) and not (
+                stand_in and (self._is_dear or self._history.app_runs)
+            ):
                 yield remedy
             else:
                 yield from self._bisected(fault, remedy, stand_in, Purpose.REMEDY)
@@ -202,10 +266,13 @@ class _Search:
             if not found:  # only a cure of the stand-in that failed the user's app calls for a second round
                 break
 
+    def _all_off(self, fault: Trial) -> Plan:
+        off = _joined(fault.plan.changes, changes.flag_changes(self._record, self._settings, fault.plan.changes))
+        return Plan(Purpose.ALL_OFF, off, True, fault.number, full_log=not self._has_full_log())
+
     def _without_app_and_flags(self, fault: Trial) -> tuple[bool, bool]:
         """NVIDIA's first questions: do the flags matter, and does a stand-in show the fault?"""
-        off = _joined(fault.plan.changes, changes.flag_changes(self._record, self._settings, fault.plan.changes))
-        bare = self._run(Plan(Purpose.ALL_OFF, off, True, fault.number, full_log=not self._has_full_log()))
+        bare = self._run(self._all_off(fault))
         if not self._history.got_past(bare, fault):
             return False, True  # with the user's flags the stand-in could only fail too
         return True, self._shows_with_stand_in(fault)
@@ -234,12 +301,12 @@ class _Search:
         libraries = changes.library_removals(record, Edit.DROP)
         variables = changes.variable_removals(record, settings, Edit.DROP)
         phase = self._history.outcome(fault).phase
-        if phase and phase.in_app:  # each trial is a run of the user's app, and sampling is seldom to blame in part
-            sampling = tuple(change for change in spare if change.name in settings.switches)
-            yield from (sampling, tuple(change for change in spare if change not in sampling), spare, shields)
+        in_app, missing = bool(phase and phase.in_app), changes.additions(record, settings)
+        yield changes.pointed_to((*libraries, *variables, *missing) if in_app else (*shields, *missing), fault)
+        if in_app:  # each trial is a run of the user's app, so the groups are few
+            yield from (spare, (*libraries, *variables), (*shields, *changes.process_state(record), *missing))
         else:
-            yield from (shields, spare)
-        yield from (changes.process_state(record), libraries, variables)
+            yield from (shields, spare, (*changes.process_state(record), *missing), libraries, variables)
         if flags_matter:
             yield from ((added,) for added in changes.added_tracers(record, settings))
         yield (*changes.private_tmpdir(record), *changes.process_state(record), *spare, *libraries, *variables)
@@ -254,8 +321,7 @@ class _Search:
                 return
             whole = Plan(purpose, _joined(fault.plan.changes, group), stand_in, fault.number)
             if self._cures(fault, group, purpose, stand_in):
-                fully = self._good(self._run(whole))
-                yield smallest(group, lambda part: self._cures(fault, part, purpose, stand_in, fully=fully))  # noqa: B023
+                yield self._least(fault, whole, group)
                 return
             # Taking all variables away may break the app in a new way. Put back the one that it needs.
             broken = self._run(whole)
@@ -269,6 +335,17 @@ class _Search:
             needed = smallest(group, lambda part: self._breaks_like(broken, fault, part))  # noqa: B023
             group = tuple(change for change in group if change != needed[-1])
 
+    def _least(self, fault: Trial, whole: Plan, group: Changes) -> Changes:
+        fully = self._good(self._run(whole))
+
+        def foresee(parts: list[Changes]) -> None:
+            plans = [replace(whole, changes=_joined(fault.plan.changes, part)) for part in parts]
+            self._side_by_side(fault, plans if whole.stand_in else [])
+
+        return smallest(
+            group, lambda part: self._cures(fault, part, whole.purpose, whole.stand_in, fully=fully), foresee=foresee
+        )
+
     def _breaks_like(self, broken: Trial, fault: Trial, part: Changes) -> bool:
         trial = self._run(replace(broken.plan, changes=_joined(fault.plan.changes, part)))
         return self._history.same_failure(trial, broken)
@@ -278,9 +355,9 @@ class _Search:
         groups = (
             *(remedy for match in self._history.matches(fault) for remedy in match.remedies),
             changes.shields(record, settings, fault),
-            changes.process_state(record),
+            (*changes.process_state(record), *changes.additions(record, settings)),
         )
-        for group in (group for group in groups if all(changes.keeps_all_data(change, group) for change in group)):
+        for group in (group for group in groups if all(changes.keeps_all_data(change) for change in group)):
             for remedy in self._bisected(fault, group, True, Purpose.REMEDY):
                 trial = self._run(Plan(Purpose.REMEDY, _joined(fault.plan.changes, remedy), True, fault.number))
                 if trial.app_started:
@@ -298,6 +375,9 @@ class _Search:
         if not best or len(guilty) != len(best.changes) or settled:
             return
         stand_in = bool(self._history.runs(Plan(Purpose.STAND_IN, stand_in=True))) and self._shows_with_stand_in(fault)
+
+        if not stand_in and not self._history.stayed_away(fault):
+            self._scope = dataclasses.replace(self._scope, max_runs=min(self._scope.max_runs, FEW_RUNS))
 
         def fails_with(kept: Changes) -> bool:
             return not self._cures(fault, tuple(c for c in on if c not in kept), Purpose.REDUCE, stand_in)
@@ -329,13 +409,15 @@ class _Search:
         plan = next((trial.plan for trial in failed if trial.plan.stand_in), fault.plan)
         if fault.report and fault.report.state is ReportState.STREAM_ONLY:
             plan = replace(plan, stand_in=True)  # without its importer, nsys takes minutes over a large app's libraries
-        plan = replace(plan, purpose=Purpose.REPEAT, against=fault.number, full_log=True)
-        self._run(plan, len(self._history.runs(plan)))
+        known = any(match.rule.explains and match.sign.mechanism_seen for match in self._history.matches(fault))
+        if plan.stand_in or not known:
+            plan = replace(plan, purpose=Purpose.REPEAT, against=fault.number, full_log=True)
+            self._run(plan, len(self._history.runs(plan)))
 
     def climb_ladder(self) -> None:
         rows = ladder(self._record, self._settings) if self._scope.full_matrix else ()
         missing = [replace(plan, against=self._history.subject.number) for plan in rows if not self._history.runs(plan)]
-        of_app = [plan for plan in missing if not plan.stand_in][: max(self._runs_left(), 0)]
+        of_app = [plan for plan in missing if not plan.stand_in][: max(self.runs_left(), 0)]
         if batch := [self._timed(plan) for plan in missing if plan.stand_in or plan in of_app]:
             raise _Missing(*batch)
 

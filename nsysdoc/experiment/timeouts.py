@@ -7,6 +7,7 @@ from nsysdoc.faults.core.family import SHORTEST_LIMIT, Retry
 from nsysdoc.model.terms import Phase
 from nsysdoc.model.trial import Plan, StopReason, Trial
 
+_SAME_PLACE = 0.7  # seconds; a sound nsys is never idle for so long as it starts
 _LIMIT_OF = {StopReason.WAITING: "quiet", StopReason.QUIET: "quiet", StopReason.BUSY: "busy"}
 
 
@@ -17,6 +18,9 @@ def limits_for(history: History, plan: Plan) -> tuple[tuple[str, float], ...]:
     if plan.is_control:
         return tuple((name, round(value, 1)) for name, value in _for_control(fault).items())
     wanted = _for_retry(history, fault)
+    if plan.stand_in and fault.stall and fault.stall.phase.before_app:  # it need only come to stand at the same place
+        others = max(fault.stall.at - fault.stall.held, _SAME_PLACE)
+        wanted |= dict.fromkeys(("startup_idle", "helper", "lock") if others < 2 else (), others)
     if not fault.app_started:
         wanted["busy"] = wanted["quiet"] = limits.verify
     elif fault.stop_reason is None:

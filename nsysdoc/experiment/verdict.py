@@ -74,7 +74,7 @@ def _verdict(history: History, explained: bool) -> tuple[Verdict, str]:
 def _notes(history: History, conclusions: Conclusions) -> Iterator[Finding]:
     """What the working command's own run showed, and what got in the way of the trials."""
     last = history.runs(conclusions.best)[-1] if conclusions.best else history.subject
-    yield from last.report.findings if last.report else ()
+    yield from last.report.findings if last.report and not last.log.importer_said else ()
     for match in history.matches(last) if conclusions.best else ():
         yield as_finding(match, Confidence.CONFIRMED if match.sign.mechanism_seen else Confidence.LIKELY)
     if history.outcome(history.subject).good:

@@ -21,6 +21,7 @@ _STOPPED_AS = {
     StopReason.SERVING: "it was serving",
     StopReason.READY: "it was ready",
     StopReason.MISADDRESSED: "it idled and was never ready",
+    StopReason.PASSED: "it had started",
     StopReason.OBSERVED: "the time to observe it was up",
     StopReason.INPUT: "it was waiting for input",
     StopReason.WAITING: "it was still waiting",
@@ -144,6 +145,8 @@ def result(history: History, trial: Trial) -> str:
     verdict, phase = history.outcome(trial)
     if trial.cut_short:
         return f"cut short in {trial.phase}"
+    if trial.stop_reason is StopReason.PASSED:
+        return "it starts"
     if trial.stall or verdict is Verdict.HANG:
         return f"hangs in {phase} ({trial.stall.kind if trial.stall else 'time limit'})"
     if trial.log.exec_error:

@@ -2,10 +2,10 @@
 
 import difflib
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 from nsysdoc.config import default_settings
-from nsysdoc.faults.core.evidence import Evidence, Sign
+from nsysdoc.faults.core.evidence import Evidence, Sign, last_lines
 from nsysdoc.faults.core.family import BEFORE_APP, Family, Trait
 from nsysdoc.model.command import Change, Changes, Edit, Flag
 from nsysdoc.model.record import Host
@@ -22,8 +22,18 @@ family = Family(
         "cannot be specified more than once",
         "Executable '",
         "Not executable",
+        "been installed",
     ],
 )
+
+# For flags whose refusal lists none.
+_VALUES = {
+    "cuda-graph-trace": ("graph", "node"),
+    "capture-range": ("cudaProfilerApi", "nvtx", "hotkey"),
+    "capture-range-end": ("stop", "stop-shutdown", "repeat"),
+    "sample": ("process-tree", "system-wide"),
+    "wait": ("primary", "all"),
+}
 
 
 @family.rule(
@@ -69,7 +79,9 @@ def unknown_flag(seen: Evidence) -> Sign | None:
         return None
     typed, drop = flag.words[0].partition("=")[0], Change(Edit.UNSET_FLAG, flag.name)
     near = [found[2]] if found[2] else difflib.get_close_matches(flag.name, seen.host.flags, 1, 0.85)
-    remedies: list[Changes] = [(drop, Change(Edit.SET_FLAG, name, flag.value)) for name in near]
+    remedies: list[Changes] = [
+        (Change(Edit.UNSET_FLAG, flag.name, name), Change(Edit.SET_FLAG, name, flag.value)) for name in near
+    ]
     evidence = [f"nsys said: {found[0][:200]}", *(f"the nearest flag that it has is --{name}" for name in near)]
     values = {"flag": typed, "version": seen.host.nsys.version}
     return Sign(evidence, values, [typed], [*remedies, (drop,)], mechanism_seen=True)
@@ -80,7 +92,7 @@ def unknown_flag(seen: Evidence) -> Sign | None:
     phases=[Phase.PREFLIGHT],
     about_line=True,
     seen_as="nsys calls a value illegal, or a flag stands twice.",
-    title="nsys {version} refuses {flag} as it was given",
+    title="nsys {version} refuses {flag} as it was given{why}",
     advice="`nsys profile --help` lists this version's values. Each flag needs one, and may stand only once.",
 )
 def refused_value(seen: Evidence) -> Sign | None:
@@ -89,18 +101,81 @@ def refused_value(seen: Evidence) -> Sign | None:
         return None
     name = found[1] or found[2]
     values = [flag.value for flag in seen.command.flags if flag.name == name]
-    near: list[str] = []
+    said = seen.said[found.start() :].partition("usage:")[0].splitlines()
+    reason = next((text.strip(" :\t") for text in said[1:2] if not text.startswith("Possible")), "")
+    offered = re.findall(r"'([\w-]+)'", " ".join(said[1:]))
+    remedies: list[Changes] = [(Change(Edit.UNSET_FLAG, name),)]
+    flag = f"--{name}"
     if found[2] and values:
-        change = Change(Edit.SET_FLAG, name, ",".join(values) if name in ("trace", "env-var") else values[-1])
+        remedies = [(Change(Edit.SET_FLAG, name, ",".join(values) if name in ("trace", "env-var") else values[-1]),)]
     elif name == "trace" and (tracer := re.search(r"'(.*)'", found[0])):
-        change = Change(Edit.UNTRACE, tracer[1])
-        near = difflib.get_close_matches(change.name, default_settings().tracers, 1, 0.7)
-    else:
-        change = Change(Edit.UNSET_FLAG, name)
-    remedies: list[Changes] = [(change, Change(Edit.TRACE, tracer)) for tracer in near if tracer != change.name]
-    flag = f"-t {change.name}" if change.edit is Edit.UNTRACE else f"--{name}"
-    known = {"flag": flag, "version": seen.host.nsys.version}
-    return Sign([f"nsys said: {found[0][:200]}"], known, remedies=[*remedies, (change,)], mechanism_seen=True)
+        flag, others = f"-t {tracer[1]}", len(line.tracers(seen.command, default_settings())) > 1
+        renamed = [
+            (Change(Edit.UNTRACE, tracer[1], near),)
+            for near in _meant(tracer[1], offered or list(default_settings().tracers))
+        ]
+        remedies = [*renamed, *([(Change(Edit.UNTRACE, tracer[1]),)] if others else remedies)]
+    elif values:
+        remedies[:0] = [
+            (Change(Edit.SET_FLAG, name, near),) for near in _meant(values[0], offered or _VALUES.get(name, ()))
+        ]
+    known = {"flag": flag, "version": seen.host.nsys.version, "why": f": {reason[:160]}" * bool(reason)}
+    return Sign(
+        [f"nsys said: {' '.join(' '.join(said[:4]).split())[:400]}"], known, remedies=remedies, mechanism_seen=True
+    )
+
+
+def _meant(typed: str, offered: Sequence[str]) -> list[str]:
+    """Versions differ in case, as with cuDNN, and in suffixes, as with cuda-sw."""
+    by_case = {value.lower(): value for value in offered if value not in (typed, "none")}
+    spellings = (
+        typed.lower(),
+        typed.lower().partition("-")[0],
+        *difflib.get_close_matches(typed.lower(), by_case, 1, 0.7),
+    )
+    return [by_case[spelling] for spelling in spellings if spelling in by_case][:1]
+
+
+@family.rule(
+    "nsys-is-a-stub",
+    phases=[Phase.PREFLIGHT],
+    about_line=True,
+    seen_as="The nsys on PATH starts no real one. The CUDA Toolkit's says that it `hasn't been installed`.",
+    title="{path} is only a stub, and the Nsight Systems behind it has not been installed",
+    advice="{advice}",
+)
+def stub(seen: Evidence) -> Sign | None:
+    own = seen.host.nsys
+    if (
+        own.version
+        or own.wraps
+        or seen.trial.log.milestones
+        or seen.trial.stall
+        or seen.command.nsys != seen.record.command.nsys
+    ):
+        return None
+    others = [other.path for other in seen.host.other_installs if other.version]
+    if not (others or "been installed" in seen.said):
+        return None
+    advice = (
+        "Put the real one first on PATH." if others else "Install it from https://developer.nvidia.com/nsight-systems"
+    )
+    remedies: list[Changes] = [(Change(Edit.NSYS, value=path),) for path in others]
+    evidence = [f"it said: {text}" for text in last_lines(seen.trial.output, 1)]
+    return Sign(
+        evidence, {"path": own.path, "advice": advice}, [own.path], remedies, mechanism_seen=True, hopeless=True
+    )
+
+
+family.rule_for_text(
+    "session-name-too-long",
+    "Session name cannot exceed",
+    about_line=True,
+    remedies=[(Change(Edit.UNSET_FLAG, "session-new"),)],
+    seen_as="`Session name cannot exceed 127 characters`.",
+    title="The name of the session is too long",
+    advice="Give --session-new a shorter one.",
+)
 
 
 @family.rule(

@@ -56,6 +56,12 @@ def no_threads_for_nsys(record: Record) -> Iterator[str]:
         yield f"no thread can be started here, and nsys needs many. {_THREADS_CURE}"
 
 
+@family.check(56)
+def sysfs(host: Host) -> Iterator[Check]:
+    if host.lacks_sys:
+        yield Check("/sys", CheckStatus.FAILURE, "it is not mounted, and nsys's importer needs it", "Mount it.")
+
+
 @family.check(55)
 def threads(host: Host) -> Iterator[Check]:
     if host.threads_refused:

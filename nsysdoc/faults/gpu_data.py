@@ -1,25 +1,26 @@
 """What keeps GPU data out of a report: the driver, other profilers, and workers that nsys did not trace."""
 
+import itertools
 import re
 from collections.abc import Iterator
 
 from nsysdoc.faults.core.evidence import Evidence, Sign
 from nsysdoc.faults.core.family import Family, Trait
 from nsysdoc.model.answer import Check, CheckStatus
-from nsysdoc.model.command import Change, Edit
-from nsysdoc.model.record import Host
+from nsysdoc.model.command import FOLLOW_FORKS, NO_GPU_METRICS, Change, Changes, Edit
+from nsysdoc.model.record import Host, Record
 from nsysdoc.model.terms import Verdict
+from nsysdoc.model.trial import Trial
 from nsysdoc.nsys import presets
 
 family = Family(65)
+_FLUSH_SECONDS = 3.0
 
 family.rule_for_text(
     "counters-in-use",
     "Already under profiling",
     reported=True,
-    remedies=[
-        tuple(Change(Edit.UNSET_FLAG, f"gpu-metrics-{name}") for name in ("devices", "device", "frequency", "set"))
-    ],
+    remedies=[NO_GPU_METRICS],
     seen_as="`Already under profiling`.",
     title="Another program, usually DCGM, holds the GPU's performance counters",
     advice="Leave out GPU metrics, or have DCGM's profiling paused.",
@@ -48,7 +49,35 @@ def data_missing(seen: Evidence) -> Sign | None:
     """The report's own findings name the cause. No flag brings such data back."""
     causes = [finding.id for finding in seen.trial.report.findings] if seen.trial.report else []
     spawn = tuple(Change(Edit.APP_VARIABLE, *item) for item in presets.for_program(seen.command.app).spawn.items())
-    return Sign(remedies=[spawn] if "forked-worker" in causes else [], hopeless=True)
+    remedies: list[Changes] = [spawn] if "forked-worker" in causes else []
+    samples = seen.trial.recording.samples if seen.trial.recording else ()
+    if "killed-before-flush" in causes and (
+        lived := [one.at for one in samples if one.cuda_users and not one.cuda_killed]
+    ):
+        began = next((mark.at for mark in seen.trial.marks if not mark.phase.before_app), 0.0)
+        if (seconds := int(lived[-1] - began - _FLUSH_SECONDS)) > lived[0] - began:  # stop while the worker still lives
+            remedies.append((Change(Edit.SET_FLAG, "duration", str(seconds)), Change(Edit.SET_FLAG, "kill", "none")))
+    return Sign(remedies=remedies, hopeless=True) if causes else None
+
+
+@family.rule(
+    "ranges-in-forks",
+    verdicts=[Verdict.INCOMPLETE_REPORT],
+    remedies=[FOLLOW_FORKS],
+    seen_as="NVTX ranges that the source names are missing, and come once forks are followed.",
+    title="The NVTX ranges of forked workers are missing, as nsys does not follow a fork unless told to",
+    advice="Add --trace-fork-before-exec=true. With many forks, that makes the report slow to write.",
+)
+def ranges_in_forks(seen: Evidence) -> Sign | None:
+    found = ranges_found_in_forks(seen.record, seen.trial)
+    return Sign([f"missing: {', '.join(found[:5])}"], mechanism_seen=True, hopeless=True) if found else None
+
+
+def ranges_found_in_forks(record: Record, trial: Trial) -> list[str]:
+    """Those that a trial lacks, and that another has which follows forks."""
+    unseen = trial.report.unseen_ranges if trial.report and not set(FOLLOW_FORKS) <= set(trial.plan.changes) else ()
+    followed = (t.report for t in record.trials if t.plan.changes == FOLLOW_FORKS and t.report and t.report.ranges)
+    return [name for report in itertools.islice(followed, 1) for name in unseen if name not in report.unseen_ranges]
 
 
 @family.check(20)

@@ -1,5 +1,6 @@
 """The importer, which turns nsys's raw .qdstrm into a report."""
 
+import os
 import re
 from collections.abc import Iterator
 
@@ -7,35 +8,70 @@ from nsysdoc.faults.core.evidence import Evidence, Sign
 from nsysdoc.faults.core.family import Family, Trait
 from nsysdoc.model.answer import Check, CheckStatus
 from nsysdoc.model.command import Change, Changes, Edit
-from nsysdoc.model.record import Host, Record
+from nsysdoc.model.record import Host, OutputState, Record
 from nsysdoc.model.terms import Verdict
 from nsysdoc.model.trial import ReportState
-from nsysdoc.nsys import changes
+from nsysdoc.nsys import changes, output
 
-family = Family(85)
+family = Family(85, ["No space left on device", "Disk quota exceeded", "Wrong event order"])
+_CONVERT = "The data is not lost: `QdstrmImporter -i X.qdstrm` of the same nsys version converts it, on any machine."
+
+
+def _left_raw(seen: Evidence) -> bool:
+    return seen.report_is(ReportState.STREAM_ONLY) and (seen.trial.exit_code or 0) >= 0 and not seen.trial.stall
+
+
+def _full_disk(seen: Evidence) -> re.Match[str] | None:
+    said = "\n".join(
+        (seen.trial.log.importer_said, *seen.trial.log.errors, seen.trial.output if _left_raw(seen) else "")
+    )
+    return re.search(r"(?:'([^'\n]*)': )?(No space left on device|Disk quota exceeded)", said)
+
+
+def _starts(seen: Evidence) -> bool:
+    return bool(seen.host.nsys.importer) and not seen.host.nsys.importer_error
+
+
+@family.rule(
+    "output-disk-full",
+    verdicts=[Verdict.NO_REPORT],
+    seen_as="`No space left on device` as the report is written.",
+    title="The disk that the report goes to is full: there is no space left in {folder}",
+    advice="Free some space, or give -o a folder on another disk. A .qdstrm file that is left can still be converted.",
+)
+def disk_full(seen: Evidence) -> Sign | None:
+    asked = seen.host.output
+    if not (found := _full_disk(seen)) and not (asked.state is OutputState.UNWRITABLE and asked.is_full):
+        return None
+    folder, name = os.path.dirname(asked.path), os.path.basename(seen.command.value("output", output.DEFAULT))
+    elsewhere = Change(Edit.SET_FLAG, "output", f"{output.literal(seen.host.spare_folder)}/{name}")
+    evidence = [f"nsys said: {found[0][-240:]}" if found else "it had no room before the run"]
+    return Sign(evidence, {"folder": folder}, [folder], [(elsewhere,)], mechanism_seen=True, hopeless=True)
 
 
 @family.rule(
     "importer-unusable",
-    seen_as="`Importer error status`, exit 0 and only a .qdstrm file.",
+    seen_as="`Importer error status`, exit 0 and only a .qdstrm file; and the importer is missing or does not start.",
     title="nsys's importer {trouble}, so the raw data never becomes a report",
-    advice="Install what it lacks (libdw.so.1 is in libdw1 on Debian and Ubuntu, elfutils-libs on RHEL). The data is "
-    "not lost: `QdstrmImporter -i X.qdstrm -o X.nsys-rep` of the same nsys version converts it, on any machine.",
+    advice=f"{{cure}} {_CONVERT}",
 )
 def importer(seen: Evidence) -> Sign | None:
-    if not seen.report_is(ReportState.STREAM_ONLY) or (seen.trial.exit_code or 0) < 0 or seen.trial.stall:
+    if not _left_raw(seen) or _starts(seen):
         return None
     install = seen.host.nsys
     error = install.importer_error
     missing = re.search(r"(\S+\.so[\w.]*): ", error)
-    trouble = f"cannot load {missing[1]}" if missing else "cannot start" if error else "failed"
+    trouble = f"cannot load {missing[1]}" if missing else "cannot start" if error else "is missing"
     broken = bool(install.importer_error_clean) or not install.importer
+    cure = "Install what it lacks." if error else "Install Nsight Systems whole."
+    if "libdw" in error or "libelf" in error:
+        cure = "Install libdw1 on Debian and Ubuntu, or elfutils-libs on RHEL."
     return Sign(
         ["nsys exits 0 and leaves only a .qdstrm file", *([f"QdstrmImporter: {error}"] if error else [])],
-        {"trouble": trouble if install.importer else "is missing"},
+        {"trouble": trouble, "cure": cure if broken else "Keep that library from nsys."},
         [missing[1]] if missing and broken else [],
         list(_remedies(seen)),
-        mechanism_seen=broken or bool(error),
+        mechanism_seen=True,
         hopeless=broken,
     )
 
@@ -43,9 +79,41 @@ def importer(seen: Evidence) -> Sign | None:
 def _remedies(seen: Evidence) -> Iterator[Changes]:
     if seen.host.nsys.importer_error and not seen.host.nsys.importer_error_clean:
         yield changes.library_removals(seen.record, Edit.HIDE)
-    for other in seen.host.other_installs:
-        if other.importer and not other.importer_error:
-            yield (Change(Edit.NSYS, value=other.path),)
+    yield from _other_installs(seen)
+    if seen.host.spare_importer and not seen.command.outer:
+        yield (Change(Edit.IMPORT, value=seen.host.spare_importer),)
+
+
+def _other_installs(seen: Evidence) -> list[Changes]:
+    whole = (other for other in seen.host.other_installs if other.importer and not other.importer_error)
+    return [(Change(Edit.NSYS, value=other.path),) for other in whole]
+
+
+@family.rule(
+    "importer-needs-sys",
+    seen_as="`An unknown error occurred` from the importer, in a sandbox with no /sys.",
+    title="/sys is not mounted here, and nsys's importer fails without it",
+    advice=f"Mount /sys; read-only is enough. {_CONVERT}",
+)
+def no_sys(seen: Evidence) -> Sign | None:
+    if not (_left_raw(seen) and _starts(seen) and seen.host.lacks_sys):
+        return None
+    return Sign(["/sys/devices/system/cpu does not exist", *_quoted(seen)], culprits=["/sys"], hopeless=True)
+
+
+@family.rule(
+    "importer-rejects",
+    seen_as="The importer starts, and refuses the data, as with `Wrong event order`.",
+    title="nsys's importer rejects the raw data{why}",
+    advice="Keep the .qdstrm file for NVIDIA's support. A newer nsys, fewer tracers or a shorter window often helps.",
+    stated=True,
+)
+def rejects(seen: Evidence) -> Sign | None:
+    if not (_left_raw(seen) and _starts(seen)) or seen.host.lacks_sys or _full_disk(seen):
+        return None
+    quoted = _quoted(seen)
+    why = f": {quoted[min(1, len(quoted) - 1)].partition(': ')[2][:160]}" if quoted else ""
+    return Sign(quoted, {"why": why}, remedies=_other_installs(seen), mechanism_seen=bool(quoted))
 
 
 @family.rule(
@@ -63,6 +131,7 @@ def complained(seen: Evidence) -> Sign | None:
 
 def _quoted(seen: Evidence) -> list[str]:
     lines = [" ".join(text.split()) for text in seen.trial.log.importer_said.splitlines() if re.search("[a-z]", text)]
+    lines = [text for text in lines if not re.search(r"Throw in function|Dynamic exception type", text)]
     telling = [text for text in lines[1:] if re.search(r"(?i)error|fail|wrong|cannot", text)] or lines[1:]
     return [f"the importer said: {text[:240]}" for text in dict.fromkeys((*lines[:1], *telling[:2]))]
 
@@ -70,8 +139,7 @@ def _quoted(seen: Evidence) -> list[str]:
 @family.forewarn
 def cannot_import(record: Record) -> Iterator[str]:
     own = record.host.nsys
-    usable = [one for one in (own, *record.host.other_installs) if one.importer and not one.importer_error_clean]
-    if own.version and not any(one.version == own.version for one in usable):
+    if own.version and (own.importer_error_clean or not own.importer) and not record.host.spare_importer:
         trouble = f"cannot start ({own.importer_error_clean})" if own.importer else "is missing"
         cure = (
             "Install libdw1 (RHEL: elfutils-libs) before the run ends, or convert" if "libdw" in trouble else "Convert"

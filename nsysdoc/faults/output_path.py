@@ -22,7 +22,7 @@ family = Family(100)
     advice="nsys neither overwrites a report without `-f true` nor makes folders.",
 )
 def misplaced(seen: Evidence) -> Sign | None:
-    if not seen.report_is(ReportState.ELSEWHERE):
+    if not seen.report_is(ReportState.ELSEWHERE) or seen.host.output.is_full:
         return None
     trouble, remedy = _trouble(seen)
     evidence = ["nsys exits 0 all the same, and puts the report in TMPDIR under a random name"]

@@ -1,16 +1,21 @@
 """A capture range or a delay that never lets collection begin."""
 
+import difflib
+import re
 from collections.abc import Iterator
 
+from nsysdoc.config import default_settings
 from nsysdoc.faults.core.evidence import Evidence, Sign
 from nsysdoc.faults.core.family import Family
-from nsysdoc.model.command import Change, Changes, Edit
+from nsysdoc.model.command import Change, Changes, Command, Edit
 from nsysdoc.model.record import Record
 from nsysdoc.model.terms import Verdict
-from nsysdoc.model.trial import ReportState
-from nsysdoc.nsys import flags
+from nsysdoc.model.trial import NamedRange, ReportState, StopReason, Trial
+from nsysdoc.nsys import flags, line
 
 family = Family(110)
+# nsys matches only registered strings by default, and PyTorch's ranges are not.
+_ANY_STRING = Change(Edit.APP_VARIABLE, "NSYS_NVTX_PROFILER_REGISTER_ONLY", "0")
 
 
 def _never_collected(seen: Evidence) -> bool:
@@ -25,7 +30,7 @@ def _never_collected(seen: Evidence) -> bool:
     "capture-range-never-starts",
     verdicts=[Verdict.NO_REPORT],
     seen_as="`No reports were generated`, with --capture-range.",
-    title="The capture range ({kind}) never started, so nothing was collected",
+    title="The capture range ({kind}) never started{why}",
     advice="For cudaProfilerApi the program must call cudaProfilerStart (torch.cuda.profiler.start()). For nvtx the "
     "name in -p must match, and PyTorch's ranges need NSYS_NVTX_PROFILER_REGISTER_ONLY=0.",
 )
@@ -33,13 +38,61 @@ def capture_range(seen: Evidence) -> Sign | None:
     if not _never_collected(seen) or not flags.has_capture_range(seen.command):
         return None
     kind = seen.command.value("capture-range")
-    remedies: list[Changes] = []
-    if kind == "nvtx":  # nsys matches only registered strings by default, and PyTorch's ranges are not
-        remedies.append((Change(Edit.APP_VARIABLE, "NSYS_NVTX_PROFILER_REGISTER_ONLY", "0"),))
     own = ("capture-range", "capture-range-end", "nvtx-capture", "hotkey-capture")
-    remedies.append(tuple(Change(Edit.UNSET_FLAG, name) for name in own if seen.command.value(name)))
-    evidence = ["the program ended while nsys still waited for the range"]
-    return Sign(evidence, {"kind": kind}, [f"--capture-range={kind}"], remedies, mechanism_seen=True)
+    remedies: list[Changes] = [tuple(Change(Edit.UNSET_FLAG, name) for name in own if seen.command.value(name))]
+    evidence, why = ["the program ended while nsys still waited for the range"], ""
+    if kind == "nvtx":
+        wanted, emitted = seen.command.value("nvtx-capture"), _ranges_emitted(seen)
+        traced: Changes = (
+            () if "nvtx" in line.tracers(seen.command, default_settings()) else (Change(Edit.TRACE, "nvtx"),)
+        )
+        # The run without a range comes first where it is needed to learn the names.
+        remedies = [*[(*traced, _ANY_STRING)] * bool(wanted), (*traced, *remedies[0])]
+        if meant := _meant(wanted, emitted):
+            named = () if meant.name == wanted else (Change(Edit.SET_FLAG, "nvtx-capture", meant.name),)
+            remedies.insert(0, (*traced, *named, *[_ANY_STRING] * (not meant.registered)))
+            evidence.append(f"its ranges are named {', '.join(one.name for one in emitted[:8])}")
+        why = (
+            ": -p does not name one"
+            if not wanted
+            else f": there is no range `{wanted}`" * bool(meant and meant.name != wanted)
+        )
+    return Sign(evidence, {"kind": kind, "why": why}, [f"--capture-range={kind}"], remedies, mechanism_seen=True)
+
+
+def _ranges_emitted(seen: Evidence) -> tuple[NamedRange, ...]:
+    return next((trial.report.ranges for trial in seen.record.trials if trial.report and trial.report.ranges), ())
+
+
+def _meant(wanted: str, emitted: tuple[NamedRange, ...]) -> NamedRange | None:
+    """The nearest in spelling; or, where no name was given, the one with the most time."""
+    by_name = {one.name.partition("@")[0].lower(): one for one in reversed(emitted)}
+    near = difflib.get_close_matches(wanted.partition("@")[0].lower(), by_name, 1, 0.6)
+    return by_name[near[0]] if near else next(iter(emitted), None) if not wanted else None
+
+
+@family.rule(
+    "too-few-ranges",
+    verdicts=[Verdict.NO_REPORT],
+    seen_as="With `--capture-range-end=repeat:N`, the program idles after fewer than N ranges.",
+    title="nsys waits for {wanted} capture ranges before it writes any report, and only {came} came",
+    advice="Give --capture-range-end the number that your program really has. `nsys stop` writes those that came.",
+)
+def too_few_ranges(seen: Evidence) -> Sign | None:
+    if not (wanted := awaited_ranges(seen.command, seen.trial)):
+        return None
+    typed, came = seen.command.value("capture-range-end"), seen.trial.log.ranges
+    mended = Change(Edit.SET_FLAG, "capture-range-end", typed.replace(f":{wanted}", f":{came}"))
+    values = {"wanted": str(wanted), "came": str(came)}
+    culprits = [f"--capture-range-end={typed}"]
+    return Sign(["after those the program idles"], values, culprits, [(mended,)], mechanism_seen=True, hopeless=True)
+
+
+def awaited_ranges(command: Command, trial: Trial) -> int:
+    """How many nsys was told to wait for, if the program had come to rest after fewer."""
+    count = re.fullmatch(r"repeat(?:-shutdown)?:(\d{1,6})(?::defer)?", command.value("capture-range-end"))
+    rests = trial.stop_reason in (StopReason.SERVING, StopReason.READY, StopReason.INPUT)
+    return int(count[1]) if count and rests and 0 < trial.log.ranges < int(count[1]) else 0
 
 
 @family.rule(

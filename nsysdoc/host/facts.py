@@ -10,6 +10,7 @@ import socket
 import struct
 import time
 from collections.abc import Mapping
+from pathlib import PurePath
 from typing import Any
 
 from msgspec.structs import replace
@@ -34,7 +35,8 @@ def quick_facts(nsys: str, environment: Mapping[str, str], pid: int | None = Non
     """All that can be had without starting a process. With `pid`, limits and rights are that process's."""
     status = proc.status(f"/proc/{pid or 'self'}")
     capabilities = int(status.get("CapEff", "0"), 16)
-    tmpdir = folders.look_at(layout.tmpdir_of(environment))
+    version = installs.version_of(nsys) if nsys and not pid and layout.OWN_TMPDIR in environment else ""
+    tmpdir = folders.look_at(layout.tmpdir_of(environment, version))
     state = os.path.join(tmpdir.path, layout.STATE_FOLDER)
     release = re.search(r'^PRETTY_NAME="?([^"\n]*)', proc.read("/etc/os-release"), re.MULTILINE)
     driver = re.search(r"\s(\d{3}\.[\d.]+)\s", proc.read("/proc/driver/nvidia/version"))
@@ -54,10 +56,10 @@ def quick_facts(nsys: str, environment: Mapping[str, str], pid: int | None = Non
         capabilities=tuple(name for name, bit in _CAPABILITIES.items() if capabilities >> bit & 1),
         seccomp=_number(status.get("Seccomp", "")),
         threads_refused=not pid and threads_refused(),
+        lacks_sys=not os.path.isdir("/sys/devices/system/cpu"),
         perf_paranoid=_number(proc.read("/proc/sys/kernel/perf_event_paranoid")),
         limits={name: _limit(name, pid) for name in _LIMITS},
-        memory_limit=_number(proc.read("/sys/fs/cgroup/memory.max"))
-        or _number(proc.read("/sys/fs/cgroup/memory/memory.limit_in_bytes")),
+        memory_limit=memory_limit(pid),
         ignored_signals=() if pid else inherited().ignored,
         blocked_signals=() if pid else inherited().blocked,
         system_preloads=tuple(re.sub(r"#.*", "", proc.read("/etc/ld.so.preload")).replace(":", " ").split()),
@@ -140,7 +142,9 @@ def install_facts(nsys: str, environment: Mapping[str, str], *, all_installs: bo
     if all_installs or own.importer_error or not own.importer:
         paths = map(os.path.realpath, installs.all_installs(environment))
         others = [installs.examine(path, environment) for path in paths if path != nsys][:4]
-    return {"nsys": own, "other_installs": tuple(others)}
+    spare = installs.spare_importer(own.version, others) if own.importer_error_clean or not own.importer else ""
+    cuda = installs.newest_cupti(own.wraps or nsys)
+    return {"nsys": own, "other_installs": tuple(others), "spare_importer": spare, "nsys_cuda": cuda}
 
 
 def lock_holder(host: Host) -> str:
@@ -176,6 +180,16 @@ def loopback_problem() -> str:
     except OSError as error:
         return f"a test connection over loopback failed: {error.strerror or error}"
     return ""
+
+
+def memory_limit(pid: int | None, root: str = "") -> int | None:
+    """The lowest on the way up from the process's own cgroup. In a container only the last part of that is mounted."""
+    limits = []
+    for controllers, path in re.findall(r"(?m)^\d+:(memory|):(/.*)", proc.read(f"{root}/proc/{pid or 'self'}/cgroup")):
+        name = "memory.limit_in_bytes" if controllers else "memory.max"
+        for group in (PurePath(path), *PurePath(path).parents):
+            limits.append(_number(proc.read(f"{root}/sys/fs/cgroup/{controllers}{group}/{name}")))
+    return min(filter(None, limits), default=None)
 
 
 def _number(text: str) -> int | None:

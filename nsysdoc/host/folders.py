@@ -96,7 +96,7 @@ def output_of(command: Command, environment: Mapping[str, str], folder_of_run: s
     parent = os.path.dirname(path)
     folder = look_at(nearest(parent))
     if not folder.writable or (folder.free is not None and folder.free < CRAMPED // 16):
-        return Output(path, OutputState.UNWRITABLE)
+        return Output(path, OutputState.UNWRITABLE, is_full=folder.writable or "space" in folder.problem)
     if (varying := output.varies(os.path.dirname(pattern))) or folder.path != str(Path(parent)):
-        return Output(path, OutputState.NO_FOLDER, varying)
+        return Output(path, OutputState.NO_FOLDER, varying_folder=varying)
     return Output(path, OutputState.EXISTS if os.path.exists(path) and not output.varies(pattern) else OutputState.FREE)

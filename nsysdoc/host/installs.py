@@ -4,7 +4,7 @@ import glob
 import os
 import re
 import shutil
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from nsysdoc.errors import NsysNotFoundError
@@ -22,6 +22,7 @@ USUAL_PLACES = (
     "{conda}/nsight-compute*/host/target-linux-*/nsys",
     "{cache}/nsysdoc/*/nsight-compute*/host/target-linux-*/nsys",
 )
+_IMPORTER_PLACES = "/usr/lib/nsight-systems/host-linux-*/QdstrmImporter"
 # Even `nsys --version` runs df and loads preloads. With this environment neither can hang it.
 BARE = {"PATH": "/nonexistent"}
 _TIMEOUT = 5.0
@@ -102,12 +103,34 @@ def newest_cupti(nsys: str) -> str:
     return ".".join(map(str, max(((int(name[1]), int(name[2])) for name in names if name), default=())))
 
 
+def wrapped_by(nsys: str, environment: Mapping[str, str]) -> str:
+    """The program that a script such as the CUDA Toolkit's runs. The loader names each one that it starts."""
+    if bare_environment(nsys) is BARE:
+        return ""
+    own = {name: value for name, value in environment.items() if name != "LD_PRELOAD"} | {"LD_SHOW_AUXV": "1"}
+    started = map(
+        os.path.realpath, re.findall(r"(?m)^AT_EXECFN: +(/.*/nsys)$", ask([nsys, "--version"], own, _TIMEOUT).text)
+    )
+    return next((path for path in started if bare_environment(path) is BARE), "")
+
+
 def examine(nsys: str, environment: Mapping[str, str]) -> Install:
     """An install's version, and whether its importer can start."""
-    importer = importer_of(nsys)
+    wraps = wrapped_by(nsys, environment)
+    importer = importer_of(wraps or nsys)
     error = _importer_error(importer, environment) if importer else ""
     clean = _importer_error(importer, BARE) if error else ""
-    return Install(nsys, version_of(nsys), importer, error, clean)
+    return Install(nsys, version_of(wraps or nsys), importer, error, clean, wraps)
+
+
+def spare_importer(version: str, others: Sequence[Install]) -> str:
+    """Debian's package has one where nsys does not look. One of another version would refuse the data."""
+    places = (*glob.glob(_IMPORTER_PLACES), *filter(None, [shutil.which("QdstrmImporter")]))
+    unknown = (
+        path for path in places if version and version_in(ask([path, "--version"], BARE, _TIMEOUT).text) == version
+    )
+    known = (one.importer for one in others if one.version == version and one.importer and not one.importer_error_clean)
+    return next(known, "") or next(unknown, "")
 
 
 def _importer_error(importer: str, environment: Mapping[str, str]) -> str:

@@ -22,7 +22,7 @@ def find_report(folder: Path, log: LogFacts) -> Report:
         return inspect(str(here[0]))
     for path in filter(os.path.isfile, log.reports):
         return Report(ReportState.ELSEWHERE, path, os.path.getsize(path))
-    for path in map(str, folder.rglob("*.qdstrm")):
+    for path in (*map(str, folder.rglob("*.qdstrm")), *filter(os.path.isfile, log.streams)):
         return inspect(path)
     return Report(ReportState.MISSING)
 

@@ -80,7 +80,10 @@ def listed_sessions(run: Run) -> tuple[Listed, ...]:
     """All that share its TMPDIR. Another user's nsys is that user's program, and is not run."""
     if run.uid != os.getuid() or not run.agents:
         return ()
-    environment = BARE | {"TMPDIR": layout.tmpdir_of(proc.environment(run.pid))}
+    theirs = proc.environment(run.pid)
+    environment = (
+        BARE | {"TMPDIR": layout.tmpdir_of(theirs)} | {n: v for n, v in theirs.items() if n == layout.OWN_TMPDIR}
+    )
     return layout.listed_sessions(ask([proc.link(f"/proc/{run.pid}/exe"), "sessions", "list"], environment, 1.5).text)
 
 

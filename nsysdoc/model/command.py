@@ -42,6 +42,8 @@ class Edit(Term):
     HIDE = "hide"  # keep a variable, or one entry of it (value), from nsys but not from the app
     DROP = "drop"  # the same, for the app too
     APP_VARIABLE = "app-variable"
+    ADD = "add"  # set a variable that is missing, for nsys and the app
+    IMPORT = "import"  # value: an importer to run afterwards
     THROUGH_ENV = "through-env"  # have `env` start the app
     HIDE_LIBRARY = "hide-library"  # name: a soname
     STUB_PROGRAM = "stub-program"
@@ -63,3 +65,7 @@ Changes = tuple[Change, ...]
 FLAG_EDITS = (Edit.UNTRACE, Edit.TRACE, Edit.SET_FLAG, Edit.UNSET_FLAG)
 FRESH_TMPDIR = (Change(Edit.TMPDIR),)
 NO_SAMPLING = (Change(Edit.SET_FLAG, "sample", "none"), Change(Edit.SET_FLAG, "cpuctxsw", "none"))
+FOLLOW_FORKS = (Change(Edit.SET_FLAG, "trace-fork-before-exec", "true"),)
+NO_GPU_METRICS = tuple(
+    Change(Edit.UNSET_FLAG, f"gpu-metrics-{name}") for name in ("devices", "device", "frequency", "set")
+)

@@ -22,6 +22,7 @@ class Install(Frozen, frozen=True):
     importer: UserText = ""
     importer_error: UserText = ""  # what the loader says, in the user's environment
     importer_error_clean: UserText = ""  # the same with an empty environment
+    wraps: UserText = ""  # for a script: the nsys that it runs
 
 
 class OutputState(Term):
@@ -36,6 +37,7 @@ class Output(Frozen, frozen=True):
 
     path: UserText = ""
     state: OutputState = OutputState.FREE
+    is_full: bool = False
     varying_folder: bool = False  # its folder has %p or %n in its name, so nobody can make it beforehand
 
 
@@ -61,6 +63,7 @@ class Listed(Frozen, frozen=True):
 class Host(Frozen, frozen=True):
     nsys: Install = Install("")
     other_installs: tuple[Install, ...] = ()
+    spare_importer: UserText = ""  # one of the same version that starts, and that nsys does not find
     flags: tuple[OwnText, ...] = ()  # those that this nsys lists in its help
     status: UserText = ""  # nsys status -e
     gpus: tuple[UserText, ...] = ()
@@ -77,6 +80,7 @@ class Host(Frozen, frozen=True):
     uid: int = 0
     capabilities: tuple[OwnText, ...] = ()  # those that matter to profiling
     seccomp: int | None = None
+    lacks_sys: bool = False
     threads_refused: bool = False
     perf_paranoid: int | None = None
     limits: dict[OwnText, tuple[int, int]] = {}  # soft and hard; -1 is unlimited

@@ -9,6 +9,7 @@ class Action(Term):
     GAVE_UP = "gave-up"  # the run was treated as stuck
     TIMED_OUT = "timed-out"  # the same, by a limit of the user's or on a stop that never returned
     STOPPED = "stopped"  # the program had been watched for long enough
+    PASSED = "passed"  # it had got as far as it needed to
     TIME_UP = "time-up"  # it was stopped by --observe, --timeout or the budget
     CUT_SHORT = "cut-short"  # by a signal or the budget, with no report
     INTERRUPTED = "interrupted"  # a signal came while the job stood still

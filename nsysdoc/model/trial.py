@@ -35,6 +35,7 @@ class Plan(Frozen, frozen=True):
     full_log: bool = False
     limits: tuple[tuple[OwnText, float], ...] = ()  # time limits that earlier trials justify shortening
     row: OwnText = ""  # its name in NVIDIA's ladder
+    brief: bool = False  # it is ended once the stand-in has started
     opens_stacks: bool = False  # its Pythons let nsysdoc read them, as an earlier trial's could not be
 
     @property
@@ -67,6 +68,7 @@ class StopReason(Term):
     WAITING = "waiting"
     QUIET = "quiet"
     BUSY = "busy"
+    PASSED = "passed"  # a stand-in has got beyond the place where an earlier trial failed
     WORKING = "working"  # it was making progress
 
 
@@ -92,6 +94,7 @@ class LogFacts(Frozen, frozen=True):
     phase: Phase | None = None
     state: OwnText = ""  # the session's last state
     collected: bool = False
+    ranges: int = 0  # capture ranges that have begun
     app_pid: int | None = None
     app_ended: bool = False
     app_failed: bool = False
@@ -117,12 +120,19 @@ class ReportState(Term):
     DAMAGED = "damaged"
 
 
+class NamedRange(Frozen, frozen=True):
+    name: UserText  # as -p wants it
+    registered: bool = False
+
+
 class Report(Frozen, frozen=True):
     state: ReportState
     path: UserText = ""
     size: int = 0
     detail: UserText = ""
     kernels: int = 0
+    ranges: tuple[NamedRange, ...] = ()  # NVTX ranges, those with the most time first
+    unseen_ranges: tuple[UserText, ...] = ()  # named in the source of a program that forks, and not in the report
     complete: bool = True
     findings: Annotated[tuple[Finding, ...], OWN] = ()
 

@@ -12,6 +12,17 @@ from nsysdoc.nsys.flags import WINDOW, spell
 
 ESSENTIAL = 1000  # a change that costs this much loses what the user came for
 _NOT_BISECTED = ("output", "force-overwrite", "trace", "session-new", "session")
+_SET_FLAGS = {
+    "force-overwrite": Price(1, "the report that is there now"),
+    "wait": Price(1, "what leftover processes do after the app has ended"),
+    "duration": Price(20, "all that comes after that duration"),
+}
+_WINDOWS = {
+    "capture-range": "the capture range, so the whole run is collected",
+    "delay": "the delay, so the start is collected too",
+    "duration": "the limit on its duration",
+    "start-later": "the later start, so the whole run is collected",
+}
 _TIGHT_LIMITS = ("nofile", "nproc", "as", "data", "fsize", "cpu")
 
 
@@ -49,6 +60,32 @@ def variable_removals(record: Record, settings: Settings, edit: Edit) -> Changes
     kept = {*settings.essential_variables, *line.LIST_VARIABLES, "NVLOG_CONFIG_FILE"}
     names = (name for name in record.host.environment if name not in kept and re.fullmatch(r"[A-Za-z_]\w*", name))
     return tuple(Change(edit, name) for name in sorted(names))
+
+
+def additions(record: Record, settings: Settings) -> Changes:
+    """The variables that nearly every login has, and that this environment lacks."""
+    environment, spare = record.host.environment, record.host.spare_folder or "/tmp"
+    missing = ((name, value) for name, value in settings.usual_variables.items() if not environment.get(name))
+    return tuple(Change(Edit.ADD, name, value.replace("@FOLDER@", spare)) for name, value in missing)
+
+
+def pointed_to(changes: Changes, fault: Trial) -> Changes:
+    """Those whose library stands in nsys's stack, or whose variable was named in the output."""
+    frames = " ".join(
+        frame for process in (fault.snapshot.processes if fault.snapshot else ()) for frame in process.stack
+    )
+    words = set(re.findall(r"\w{4,}", fault.output))
+
+    def is_named(change: Change) -> bool:
+        if change.edit is Edit.HIDE_LIBRARY:
+            return change.name.partition(".so")[0] in frames
+        return (
+            f"{change.value.rstrip('/')}/" in frames or change.value in frames.split()
+            if change.value
+            else change.name in words
+        )
+
+    return tuple(filter(is_named, changes))
 
 
 def private_tmpdir(record: Record) -> Changes:
@@ -90,17 +127,18 @@ def process_state(record: Record) -> Changes:
 
 def price(change: Change, settings: Settings) -> Price:
     what = _subject(change)
+    if change.edit is Edit.SET_FLAG and change.name in _SET_FLAGS:
+        return _SET_FLAGS[change.name]
     match change.edit:
-        case Edit.UNTRACE:
+        case Edit.UNTRACE if not change.value:
             return settings.tracers.get(change.name) or Price(15, f"{change.name} trace")
         case Edit.SET_FLAG if change.name in settings.switches:
             return settings.switches[change.name]
-        case Edit.SET_FLAG if change.name == "force-overwrite":
-            return Price(1, "the report that is there now")
-        case Edit.SET_FLAG if change.name == "wait":
-            return Price(1, "what leftover processes do after the app has ended")
+        case Edit.APP_VARIABLE if "detect_leaks=0" in change.value:
+            return Price(2, "the sanitizer's leak check")
         case Edit.UNSET_FLAG:
-            return Price(30, "") if change.name in WINDOW else Price(5, f"what --{change.name} adds")
+            window = _WINDOWS.get(change.name, "" if change.name in WINDOW else None)
+            return Price(5, f"what --{change.name} adds") if window is None else Price(30, window)
         case Edit.HIDE_LIBRARY:
             return settings.optional_libraries.get(change.name) or Price(
                 4, f"what nsys itself reads from {change.name}"
@@ -114,14 +152,28 @@ def price(change: Change, settings: Settings) -> Price:
     return Price(1, "")
 
 
-def keeps_all_data(change: Change, together: Changes) -> bool:
+def keeps_all_data(change: Change) -> bool:
     """Whether the program runs as before, and nsys traces all that was asked for."""
-    renames = change.edit is Edit.UNTRACE and any(other.edit is Edit.TRACE for other in together)
-    return renames or change.edit not in (Edit.UNTRACE, Edit.SET_FLAG, Edit.UNSET_FLAG, Edit.DROP, Edit.MKDIR)
+    renames = change.edit is Edit.UNTRACE and bool(change.value)
+    return renames or change.edit not in (
+        Edit.UNTRACE,
+        Edit.SET_FLAG,
+        Edit.UNSET_FLAG,
+        Edit.DROP,
+        Edit.MKDIR,
+        Edit.PROGRAM,
+        Edit.IMPORT,
+    )
 
 
 def cost(changes: Iterable[Change], settings: Settings) -> int:
     return sum(price(change, settings).cost for change in changes)
+
+
+def traces_nothing(record: Record, changes: Changes, settings: Settings) -> bool:
+    """Although the user had asked for a tracer."""
+    typed = record.command
+    return bool(line.tracers(typed, settings)) and not line.tracers(line.edited(typed, changes, settings), settings)
 
 
 def cheapest_first(changes: Iterable[Change], settings: Settings) -> Changes:
@@ -146,11 +198,9 @@ def culprit(change: Change, record: Record) -> str:
             return change.name
         case Edit.TMPDIR:
             return f"TMPDIR={record.host.tmpdir.path}"
-        case Edit.SIGNALS:
-            return "inherited signal settings"
         case Edit.LIMIT:
             return f"ulimit {change.name}={record.host.limits.get(change.name, (0,))[0]}"
-    return ""
+    return {Edit.SIGNALS: "inherited signal settings", Edit.ADD: f"the lack of {change.name}"}.get(change.edit, "")
 
 
 _PHRASES = {
@@ -161,6 +211,8 @@ _PHRASES = {
     Edit.HIDE: "{} kept from nsys",
     Edit.DROP: "no {}",
     Edit.APP_VARIABLE: "{} set",
+    Edit.ADD: "{} added",
+    Edit.IMPORT: "another importer",
     Edit.THROUGH_ENV: "the program started through env",
     Edit.HIDE_LIBRARY: "{} hidden from nsys",
     Edit.STUB_PROGRAM: "{} stubbed",
@@ -175,6 +227,8 @@ _PHRASES = {
 
 def describe(changes: Changes) -> str:
     phrases = [" ".join(spell(c.name, c.value).words) for c in changes if c.edit is Edit.SET_FLAG]
+    phrases += [f"-t {c.value} for {c.name}" for c in changes if c.edit is Edit.UNTRACE and c.value]
+    changes = tuple(change for change in changes if not (change.edit is Edit.UNTRACE and change.value))
     for edit, phrase in _PHRASES.items():
         if subjects := [_subject(change) for change in changes if change.edit is edit]:
             many = len(subjects) > 4 and edit not in FLAG_EDITS

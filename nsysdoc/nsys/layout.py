@@ -16,6 +16,7 @@ from nsysdoc.model.terms import Phase
 from nsysdoc.nsys import flags, output
 
 STATE_FOLDER = "nvidia/nsight_systems"  # under TMPDIR
+OWN_TMPDIR = "NSYS_TMPDIR"  # nsys after 2026.2 is reported to prefer it
 LOCK_NAME = "NSys-SessionManager.lock"
 NVML = "libnvidia-ml.so.1"
 REPORT_START, REPORT_END = b"NVIDIA Tegra Profiler Report", b"[END]"
@@ -24,8 +25,11 @@ _ROLE_BY_NAME = {"nsys-launcher": Role.LAUNCHER, "nsys-tee": Role.TEE, "QdstrmIm
 _C_RUNTIME = re.compile(r"(ld-linux.*|ld-[\d.]+|lib(c|m|dl|rt|util|pthread|gcc_s)(-[\d.]+)?)\.so")
 
 
-def tmpdir_of(environment: Mapping[str, str]) -> str:
-    return next((environment[name] for name in ("TMPDIR", "TMP", "TEMP", "TEMPDIR") if environment.get(name)), "/tmp")
+def tmpdir_of(environment: Mapping[str, str], version: str = "") -> str:
+    own = [OWN_TMPDIR] if [int(part) for part in re.findall(r"\d+", version)[:2]] > [2026, 2] else []
+    return next(
+        (environment[name] for name in (*own, "TMPDIR", "TMP", "TEMP", "TEMPDIR") if environment.get(name)), "/tmp"
+    )
 
 
 def state_file_of(lock_path: str) -> str:

@@ -8,6 +8,7 @@ from msgspec.structs import replace
 
 from nsysdoc.config import Settings
 from nsysdoc.model.command import Changes, Command, Edit, Flag
+from nsysdoc.nsys import layout
 from nsysdoc.nsys.flags import WINDOW, spell
 
 LIST_VARIABLES = ("LD_PRELOAD", "LD_LIBRARY_PATH")
@@ -141,8 +142,8 @@ def edited(command: Command, changes: Changes, settings: Settings, *, stand_in: 
 
 def _retraced(traced: list[str], changes: Changes) -> list[str]:
     for change in changes:
-        if change.edit is Edit.UNTRACE:
-            traced = [name for name in traced if name != change.name]
+        if change.edit is Edit.UNTRACE:  # with a value, that takes its place
+            traced = [*dict.fromkeys(filter(None, (change.value if name == change.name else name for name in traced)))]
         elif change.edit is Edit.TRACE:
             traced = list(dict.fromkeys((*traced, change.name)))
     return traced
@@ -162,7 +163,7 @@ def build(command: Command, changes: Changes, environment: Mapping[str, str], sp
             for_nsys[name] = (Ref(FOLDER), ":" + str(old[0])) if old else (Ref(FOLDER),)
     tmpdir = next((change.value for change in changes if change.edit is Edit.TMPDIR), "")
     if tmpdir:
-        for_nsys["TMPDIR"] = (Ref(FOLDER),)
+        for_nsys |= dict.fromkeys(("TMPDIR", *environment.keys() & {layout.OWN_TMPDIR}), (Ref(FOLDER),))
     typed = {name: (value,) for name, _, value in (word.partition("=") for word in command.assignments)}
     prefix = ["env", "--default-signal"] if named(Edit.SIGNALS) else []
     if limits := [f"--{change.name}={change.value}" for change in changes if change.edit is Edit.LIMIT]:
@@ -189,7 +190,7 @@ def _literal(text: str) -> Word | None:
 
 def _variables(changes: Changes, environment: Mapping[str, str]) -> tuple[dict[str, Word | None], dict[str, Word]]:
     """What nsys gets in place of the user's variables, and what it must hand back to the app."""
-    for_nsys: dict[str, Word | None] = {}
+    for_nsys: dict[str, Word | None] = {c.name: (c.value,) for c in changes if c.edit is Edit.ADD}
     for_app: dict[str, Word] = {c.name: (c.value,) for c in changes if c.edit is Edit.APP_VARIABLE}
     removals = [change for change in changes if change.edit in (Edit.HIDE, Edit.DROP)]
     for name in dict.fromkeys(change.name for change in removals):

@@ -66,7 +66,7 @@ class LogReader:
         self.harmless: Counter[Harmless] = Counter()
         self._version = self._last = self._block = self._session = ""
         self._collected = self._app_failed = self._finished = self._in_status = self._misplaced = False
-        self._app_code = 0
+        self._app_code = self._ranges = 0
         self.results = 0  # how many reports nsys has finished
         self._importer_said = ""
         self.progress = 0  # of the import, in percent
@@ -78,6 +78,11 @@ class LogReader:
     @property
     def collecting(self) -> bool:
         return self.state in ("Collection", "RangeCollection")
+
+    @property
+    def has_data(self) -> bool:
+        """Repeated ranges are imported only at the end."""
+        return self.collecting or (self.state == "StartRange" and self._ranges > 0)
 
     @property
     def is_of_cli(self) -> bool:
@@ -92,6 +97,7 @@ class LogReader:
             self.phase,
             self.state,
             self._collected,
+            self._ranges,
             self.app_pid,
             self.app_ended,
             self._app_failed,
@@ -165,6 +171,7 @@ class LogReader:
         self.steps += 1
         self.state = found[1] or found[2]
         self._collected |= self.collecting
+        self._ranges += self.state == "RangeCollection"
         if "Generation" in self.state or "Importation" in self.state:
             self._reach(Phase.REPORT)
         elif self.state == "Shutdown":

@@ -1,6 +1,7 @@
 """A plan as a line to paste."""
 
 import json
+import re
 
 from msgspec.structs import replace
 
@@ -8,9 +9,9 @@ from nsysdoc.config import Settings
 from nsysdoc.model.command import FLAG_EDITS, Changes, Command, Edit
 from nsysdoc.model.record import Record
 from nsysdoc.model.trial import Plan
-from nsysdoc.nsys import line, shim
+from nsysdoc.nsys import line, output, shim
 
-_OF_THE_LINE = (*FLAG_EDITS, Edit.REPAIR, Edit.THROUGH_ENV, Edit.PROGRAM, Edit.NSYS)
+_OF_THE_LINE = (*FLAG_EDITS, Edit.REPAIR, Edit.THROUGH_ENV, Edit.PROGRAM, Edit.NSYS, Edit.IMPORT)
 
 
 def shown(record: Record, plan: Plan, settings: Settings) -> str:
@@ -66,4 +67,8 @@ def _nsys_line(record: Record, plan: Plan, settings: Settings) -> str:
     command = line.edited(record.command, plan.changes, settings, stand_in=plan.stand_in)
     if plan.is_control:
         return line.join(command.app)
-    return line.build(command, plan.changes, record.host.environment, record.host.spare_folder).text()
+    text = line.build(command, plan.changes, record.host.environment, record.host.spare_folder).text()
+    for importer in (change.value for change in plan.changes if change.edit is Edit.IMPORT):
+        stem = re.split("%[pn]", record.host.output.path.removesuffix(output.SUFFIX))[0]
+        text += f'; for f in {line.quote(stem)}*.qdstrm; do {line.quote(importer)} -i "$f"; done'
+    return text

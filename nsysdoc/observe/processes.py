@@ -11,6 +11,7 @@ from nsysdoc.model.job import NO_SESSION
 from nsysdoc.model.process import Process, Role, Sample, Session, Thread
 from nsysdoc.model.terms import Phase, Wait
 from nsysdoc.nsys import layout
+from nsysdoc.observe.native import libraries_on_stack
 from nsysdoc.observe.probe import Occasion
 from nsysdoc.observe.tree import Tree
 from nsysdoc.observe.waits import signals_of, wait_of
@@ -88,7 +89,12 @@ class ProcessProbe:
             self._injected.clear()
         if thorough:
             age = max(time.clock_gettime(time.CLOCK_BOOTTIME) - self._tree.started[pid], 0.0)
-            process = replace(process, libraries=_libraries(pid, job), age=round(age, 1))
+            stack = (
+                libraries_on_stack(pid)
+                if process.role in (Role.CLI, Role.AGENT, Role.AGENT_LAUNCHER, Role.LAUNCHER)
+                else ()
+            )
+            process = replace(process, stack=stack, libraries=_libraries(pid, job), age=round(age, 1))
         return replace(process, threads=tuple(threads))
 
 

@@ -45,6 +45,7 @@ class Tree:
             found[pid] = Process(
                 pid, stat.ppid, stat.name, role, stat.state, stat.cpu,
                 argv=argv, threads=threads, session=session, exit_status=stat.exit_status,
+                only_forked=stat.only_forked and role is Role.APP,
             )  # fmt: skip
         self._known, self.started = found, {pid: stat.started for pid, stat in stats.items()}
         return found

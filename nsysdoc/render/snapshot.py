@@ -24,6 +24,7 @@ def text(sample: Sample | None) -> str:
             "ignored": _names(masks.ignored),
             "listens": " ".join(process.listens),
             "peers": " ".join(process.peers),
+            "stack": " < ".join(process.stack),
             "libraries": " ".join(process.libraries),
         }
         rows += [f"  {label:9} {value}" for label, value in details.items() if value]

@@ -11,6 +11,31 @@ _SPAWN = (
     "Start workers with multiprocessing's `spawn` method; for vLLM, set VLLM_WORKER_MULTIPROC_METHOD=spawn."
 )
 _TOO_NEW = r"driver version .* is not supported by this build"
+_LESS = "Collect a shorter window, or trace less."
+# What nsys itself says that it has lost.
+_STATED = {
+    "records-dropped": (
+        r"CUPTI dropped [1-9]|Could not parse [1-9]\d* CUPTI",
+        "CUPTI dropped records, so kernels and calls are missing",
+        f"{_LESS} If they could not be parsed, use a newer nsys.",
+    ),
+    "buffers-exhausted": (
+        r"Couldn't allocate CUPTI buff?er|CUPTI buffer allocation limit",
+        "CUPTI ran out of buffers, so kernels and calls are missing",
+        f"{_LESS} --cuda-flush-interval frees buffers sooner.",
+    ),
+    "size-limit-reached": (r"Reached the size limit", "The trace reached nsys's size limit, and ends early", _LESS),
+    "confidential-compute": (
+        r"CUDA trac.*Confidential Compute",
+        "CUDA cannot be traced while the GPU is in Confidential Compute mode",
+        "Have the host's owner switch it to the mode for developer tools.",
+    ),
+    "two-profilers": (
+        r"already subscribed to CUPTI|Another profiling tool is already active|MULTIPLE_SUBSCRIBERS",
+        "Another profiler had CUPTI, so nsys could not trace CUDA",
+        "Turn off torch.profiler, or your framework's own.",
+    ),
+}
 # Findings that inform, where nothing was lost.
 _NOTES = ("graphs-recorded-whole", "no-gpu-activity", "stopped-mid-kernel")
 
@@ -24,6 +49,7 @@ class Census:
     messages: list[tuple[int, str]] = field(default_factory=list)  # nsys's diagnostics, each with its process
     kernels: dict[int, int] = field(default_factory=dict)  # by process
     launches: dict[int, int] = field(default_factory=dict)
+    contexts: set[int] = field(default_factory=set)  # the processes that made one; a launcher only loads CUDA
     graphs: int = 0
     cut_off: str = ""
 
@@ -50,7 +76,7 @@ def missing_data(census: Census, watched: Watched | None = None) -> Iterator[Fin
         title = "The trace is cut off or damaged, so only what comes before that was read"
         advice = "Copy it again, and let the profiler finish writing."
         yield Finding("cut-off", title, Confidence.CONFIRMED, (census.cut_off,), advice)
-    causes = [*_lost(census, watched or Watched()), *_untraced(census, watched)]
+    causes = [*_stated(census), *_lost(census, watched or Watched()), *_untraced(census, watched)]
     yield from causes
     if census.graphs:
         title = f"{census.graphs} CUDA graph launches were recorded whole, so the kernels inside them have no rows"
@@ -72,6 +98,12 @@ def feared(watched: Watched) -> Iterator[Finding]:
         yield Finding("forked-worker", "CUDA ran in a forked worker", Confidence.POSSIBLE, evidence, _SPAWN)
 
 
+def _stated(census: Census) -> Iterator[Finding]:
+    for name, (pattern, title, advice) in _STATED.items():
+        if said := [text for _, text in census.messages if re.search(pattern, text)]:
+            yield Finding(name, title, Confidence.CONFIRMED, (f"nsys: {' '.join(said[0].split())[:240]}",), advice)
+
+
 def _traced(census: Census) -> set[int]:
     said = census.saying("CUDA injection initialized|Number of CUDA events collected")
     return {*said, *census.kernels, *census.launches}
@@ -82,7 +114,8 @@ def _lost(census: Census, watched: Watched) -> Iterator[Finding]:
     # Every process without CUDA gets "No CUDA events collected" and "might have not been started correctly",
     # so those two prove nothing while any other process has data.
     unflushed = census.saying("Not all CUDA events might have been collected")
-    empty = _traced(census) - census.kernels.keys() - {*watched.forked} if not stopped else set()
+    workers = _traced(census) & {*census.contexts, *census.launches, *watched.cuda_users}
+    empty = workers - census.kernels.keys() - {*watched.forked} if not stopped else set()
     killed = {pid: text for pid, text in unflushed.items() if pid in empty or pid in watched.killed}
     dropped = census.saying(r"incomplete CUPTI events dropped: [1-9]")
     unfinished = {pid for pid in unflushed if census.launches.get(pid, 0) > census.kernels.get(pid, launches)}

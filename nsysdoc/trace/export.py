@@ -8,9 +8,11 @@ from pathlib import Path
 from typing import Any
 
 from nsysdoc.errors import TraceError
+from nsysdoc.model.trial import NamedRange
 from nsysdoc.trace.completeness import Census
 
 KERNEL, RUNTIME, GRAPH = (f"CUPTI_ACTIVITY_KIND_{name}" for name in ("KERNEL", "RUNTIME", "GRAPH_TRACE"))
+NVTX, RANGE_NAME = "NVTX_EVENTS", "coalesce(text, (SELECT value FROM StringIds WHERE id = textId))"
 _BATCH = 20_000
 
 
@@ -54,6 +56,15 @@ class Export:
         if batch:
             yield batch
 
+    def named_ranges(self) -> list[NamedRange]:
+        """Those with the most time first."""
+        if "textId" not in self.columns(NVTX):
+            return []
+        query = f"""SELECT {RANGE_NAME} AS name, max(domainId), max(textId NOT NULL) FROM {NVTX}
+            WHERE eventType IN (34, 59, 60) AND name NOT NULL
+            GROUP BY name ORDER BY total("end" - start) DESC LIMIT 20000"""
+        return [NamedRange(f"{name}{'@*' * bool(domain)}", bool(known)) for name, domain, known in self.rows(query)]
+
     def census(self) -> Census:
         launch = "nameId IN (SELECT id FROM StringIds WHERE value GLOB 'cu*Launch*Kernel*') AND returnValue = 0"
         census = Census(
@@ -61,6 +72,7 @@ class Export:
             messages=[(pid, str(text)) for pid, text in self.each("DIAGNOSTIC_EVENT", pid_of("globalPid"), "text")],
             kernels=Counter(row[0] for row in self.each(KERNEL, pid_of("globalPid"))),
             launches=Counter(row[0] for row in self.each(RUNTIME, pid_of("globalTid"), where=launch)),
+            contexts={row[0] for row in self.each("TARGET_INFO_CUDA_CONTEXT_INFO", "processId")},
             graphs=sum(map(len, self.select(GRAPH, "1"))),
         )
         census.cut_off = self.damage and f"SQLite: {self.damage}"

@@ -59,6 +59,8 @@ def _after(trial: Trial, event: Event, status: Status) -> Trial:
 
 def _why_stopped(event: Event, status: Status) -> tuple[StopReason, float]:
     serving = status.sample.serving
+    if event.action is Action.PASSED:
+        return StopReason.PASSED, 0.0
     if serving and serving.failure:
         return StopReason.OBSERVED, status.seconds_in_app
     if status.sample.ready and (serving is None or serving.stage is Stage.DONE):

@@ -1,0 +1,146 @@
+"""Programs and libraries that do not get on with tracing: sanitizers, and those on NVIDIA's list of known issues."""
+
+import os
+import re
+from collections.abc import Iterator
+
+from nsysdoc.config import default_settings
+from nsysdoc.faults.core.evidence import Evidence, Sign, last_lines
+from nsysdoc.faults.core.family import Family
+from nsysdoc.model.answer import Check, CheckStatus
+from nsysdoc.model.command import NO_GPU_METRICS, Change, Changes, Edit
+from nsysdoc.model.process import Role
+from nsysdoc.model.record import Host
+from nsysdoc.model.terms import Phase, Verdict
+from nsysdoc.nsys import line
+
+_LOAD_ORDER = "runtime does not come first in initial library list"
+family = Family(68, [_LOAD_ORDER, "LeakSanitizer", "libdarshan"])
+_IN_APP = {"verdicts": [Verdict.CRASH, Verdict.FAILURE], "phases": [Phase.APP_RUN]}
+
+
+def _printed(seen: Evidence, pattern: str) -> list[str]:
+    return [f"it printed: {text}" for text in last_lines(seen.trial.output, 200) if re.search(pattern, text)][:1]
+
+
+@family.rule(
+    "sanitizer-load-order",
+    **_IN_APP,
+    seen_as="`ASan runtime does not come first`, or LeakSanitizer reports a leak only under nsys.",
+    title="Your program is built with ASan, which {trouble}",
+    advice="ASAN_OPTIONS=verify_asan_link_order=0 lets it start, and detect_leaks=0 turns the leak check off.",
+)
+def sanitizer(seen: Evidence) -> Sign | None:
+    if not (said := _printed(seen, f"{_LOAD_ORDER}|ERROR: LeakSanitizer")):
+        return None
+    refuses, own = _LOAD_ORDER in seen.trial.output, seen.host.environment.get("ASAN_OPTIONS", "")
+    wanted = [*["verify_asan_link_order=0"] * refuses, "verify_asan_link_order=0:detect_leaks=0"]
+    remedies: list[Changes] = [
+        (Change(Edit.APP_VARIABLE, "ASAN_OPTIONS", f"{own}:{more}".lstrip(":")),) for more in wanted
+    ]
+    trouble = "refuses to start behind the library that nsys preloads" if refuses else "takes nsys's memory for a leak"
+    return Sign(said, {"trouble": trouble}, remedies=remedies, mechanism_seen=refuses)
+
+
+@family.rule(
+    "darshan-and-mpi",
+    **_IN_APP,
+    reported=True,
+    remedies=[(Change(Edit.UNTRACE, "mpi"),)],
+    seen_as="A crash with `-t mpi`, while Darshan is loaded.",
+    title="MPI tracing and Darshan do not work together",
+    advice="Run `module unload darshan-runtime`, or leave mpi out of -t.",
+)
+def darshan(seen: Evidence) -> Sign | None:
+    preloads = [path for path in line.entries(seen.host.environment, "LD_PRELOAD") if "darshan" in path]
+    loaded = preloads or "darshan" in seen.host.environment.get("LOADEDMODULES", "") + seen.trial.output
+    if not loaded or "mpi" not in line.tracers(seen.command, default_settings()):
+        return None
+    return Sign(["Darshan is loaded"], remedies=[tuple(Change(Edit.DROP, "LD_PRELOAD", path) for path in preloads)])
+
+
+@family.rule(
+    "open-mpi-vader",
+    **_IN_APP,
+    reported=True,
+    remedies=[(Change(Edit.APP_VARIABLE, "OMPI_MCA_btl", "^vader"),)],
+    seen_as="A crash at the end of the run, with `btl_vader` in the backtrace.",
+    title="Open MPI 4.0.1 is known to crash in its shared-memory transport when it is profiled",
+    advice="Use another version, or give mpirun `--mca btl ^vader`.",
+)
+def vader(seen: Evidence) -> Sign | None:
+    return Sign(said) if (said := _printed(seen, "btl_vader")) else None
+
+
+@family.rule(
+    "no-gpu-memory-for-tracing",
+    **_IN_APP,
+    reported=True,
+    seen_as="The program runs out of GPU memory, or cuDNN fails, only under nsys.",
+    title="CUDA tracing takes some GPU memory, and your program seems to leave none",
+    advice="Leave a few hundred MB free: lower the batch size, vLLM's --gpu-memory-utilization or SGLang's "
+    "--mem-fraction-static.",
+)
+def gpu_memory(seen: Evidence) -> Sign | None:
+    said = _printed(
+        seen, "CUDA out of memory|cudaErrorMemoryAllocation|CUDA_ERROR_OUT_OF_MEMORY|CUDNN_STATUS_INTERNAL_ERROR"
+    )
+    return Sign(said) if said and line.traces_cuda(seen.command, default_settings()) else None
+
+
+@family.rule(
+    "driver-455-at-exit",
+    verdicts=[Verdict.CRASH],
+    reported=True,
+    seen_as="A crash with CUDA tracing on a 455 driver.",
+    title="With the 455 driver, a traced program is known to crash as it exits",
+    advice="Update the driver, or stop collection before the program ends.",
+)
+def old_driver(seen: Evidence) -> Sign | None:
+    traced = seen.trial.app_started and line.traces_cuda(seen.command, default_settings())
+    return Sign([f"the driver is {seen.host.driver}"]) if traced and seen.host.driver.startswith("455.") else None
+
+
+@family.rule(
+    "terminal-multiplexer",
+    verdicts=[Verdict.HEALTHY, Verdict.HANG, Verdict.INCONCLUSIVE],
+    explains=False,
+    reported=True,
+    seen_as="The program is started through GNU Screen or tmux.",
+    title="nsys cannot follow a program that {name} starts",
+    advice="Start {name} first, and nsys inside it.",
+)
+def multiplexer(seen: Evidence) -> Sign | None:
+    names = {os.path.basename(word) for word in seen.command.app[:1]} | {
+        app.name for app in seen.snapshot.having(Role.APP)
+    }
+    return next((Sign(values={"name": name}) for name in ("screen", "tmux") if name in names), None)
+
+
+family.rule_for_text(
+    "no-right-to-counters",
+    "ERR_NVGPUCTRPERM",
+    reported=True,
+    remedies=[NO_GPU_METRICS],
+    seen_as="`ERR_NVGPUCTRPERM`, with GPU metrics.",
+    title="The driver lets only administrators read the GPU's performance counters",
+    advice="Give the container SYS_ADMIN, have NVreg_RestrictProfilingToAdminUsers=0 set, or leave out GPU metrics.",
+)
+family.rule_for_text(
+    "export-needs-locks",
+    "what: database is locked",
+    hearsay=True,
+    reported=True,
+    verdicts=[Verdict.HEALTHY, Verdict.FAILURE],
+    explains=False,
+    seen_as="`database is locked`, with --stats or --export.",
+    title="nsys cannot export to SQLite on a file system without locks",
+    advice="Give -o a folder on a local disk. The report itself is not affected.",
+)
+
+
+@family.check(25)
+def virtual_gpu(host: Host) -> Iterator[Check]:
+    if virtual := [name for name in host.gpus if re.search(r"^GRID |-\d+[ABCQ]$", name)]:
+        detail = f"{virtual[0]} is virtual; without a profiler grant, sessions can crash or reports be corrupt"
+        yield Check("vGPU", CheckStatus.WARNING, detail, "Ask the host's owner to enable profiling for this VM.")
