@@ -2,7 +2,7 @@
 
 # Seconds for which a state must last before it is believed.
 limits:
-  lost_signal: 0.4    # the agent launcher has exited and nsys has not noticed
+  lost_signal: 0.3    # the agent launcher has exited and nsys has not noticed
   proof: 1.0          # any other state that cannot end by itself
   lock: 4.0           # nsys's lock is held by a process that is still running
   helper: 4.5         # a program that nsys runs for itself does nothing

@@ -1,5 +1,7 @@
 """The entry point, and the one place where errors become messages."""
 
+import atexit
+import gc
 import os
 import sys
 
@@ -15,6 +17,8 @@ def _run(arguments: list[str]) -> int:
         from nsysdoc.cli import profile
 
         profile.main(arguments[1:])
+    gc.set_threshold(50_000)  # imports make many objects and no garbage
+    atexit.register(gc.freeze)  # nor is there any point in collecting it at the end
     from nsysdoc.cli.app import app
 
     app(arguments, prog_name="nsysdoc")

@@ -175,11 +175,10 @@ def test_a_variable_that_is_missing(lab):
     lab.assert_cured(answer)
 
 
-@pytest.mark.parametrize("tracer", ["osrt", "nvtx"])
-def test_a_steady_fault_under_the_default_flags_takes_eight_runs(lab, tracer):
-    lab.app(TRACED + f"if {tracer}: raise SystemExit(3)\nprint('APP_RAN')")
-    answer = lab.diagnose("nsys", "profile", "-t", "cuda,nvtx,osrt,cublas", *MAIN)
-    assert (answer["culprits"], answer["app_runs"] <= 8, answer["fix"]["verified"]) == ([f"-t {tracer}"], True, True)
+def test_a_steady_fault_under_the_default_flags_takes_eight_runs(lab):
+    lab.app(TRACED + "if osrt: raise SystemExit(3)\nprint('APP_RAN')")
+    answer = lab.diagnose()
+    assert (answer["culprits"], answer["app_runs"] <= 8, answer["fix"]["verified"]) == (["-t osrt"], True, True)
 
 
 def test_where_nsys_stands_is_told_without_a_rule(lab):

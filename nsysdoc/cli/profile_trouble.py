@@ -13,6 +13,7 @@ from nsysdoc.config import Settings
 from nsysdoc.control.rescue import convert
 from nsysdoc.experiment.history import History
 from nsysdoc.experiment.verdict import diagnose
+from nsysdoc.host import folders
 from nsysdoc.host.inherited import Interrupts
 from nsysdoc.model.record import Record
 from nsysdoc.model.server import Script
@@ -41,6 +42,10 @@ def report_trouble(
     """Returns the trial, with its report if one could be made after all."""
     trial, screen = record.trials[0], Screen(stderr=True)
     report = trial.report
+    if report and report.state in (ReportState.STREAM_ONLY, ReportState.DAMAGED):
+        record = replace(
+            record, host=replace(record.host, output=folders.with_room_for(record.host.output, report.size))
+        )
     if report and report.state is ReportState.STREAM_ONLY and not trial.cut_short:
         report = convert(report.path, record.host, interrupts.fd, say) or report
     if packing.include_report and scratch and report and report.size:

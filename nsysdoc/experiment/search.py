@@ -205,7 +205,8 @@ class _Search:
 
     def _verified(self, plan: Plan, fault: Trial) -> Trial | None:
         """Run a plan as often as it takes to believe in it, and return the run that failed, if any."""
-        twice = self._history.is_racy(fault) and self._can_afford(fault)
+        seen = any(match.sign.mechanism_seen and match.rule.explains for match in self._history.matches(fault))
+        twice = self._history.is_racy(fault) and self._can_afford(fault) and not seen
         count = max(self._history.passes_needed(fault, FINAL_DOUBT), 1 + twice)
         runs = (self._judged(plan, index) for index in range(max(count, len(self._history.runs(plan)))))
         return next((run for run in runs if not self._good(run)), None)

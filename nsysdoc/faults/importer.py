@@ -8,7 +8,7 @@ from nsysdoc.faults.core.evidence import Evidence, Sign
 from nsysdoc.faults.core.family import Family, Trait
 from nsysdoc.model.answer import Check, CheckStatus
 from nsysdoc.model.command import Change, Changes, Edit
-from nsysdoc.model.record import Host, OutputState, Record
+from nsysdoc.model.record import Host, Record
 from nsysdoc.model.terms import Verdict
 from nsysdoc.model.trial import ReportState
 from nsysdoc.nsys import changes, output
@@ -41,11 +41,11 @@ def _starts(seen: Evidence) -> bool:
 )
 def disk_full(seen: Evidence) -> Sign | None:
     asked = seen.host.output
-    if not (found := _full_disk(seen)) and not (asked.state is OutputState.UNWRITABLE and asked.is_full):
+    if not (found := _full_disk(seen)) and not asked.is_full:
         return None
     folder, name = os.path.dirname(asked.path), os.path.basename(seen.command.value("output", output.DEFAULT))
     elsewhere = Change(Edit.SET_FLAG, "output", f"{output.literal(seen.host.spare_folder)}/{name}")
-    evidence = [f"nsys said: {found[0][-240:]}" if found else "it had no room before the run"]
+    evidence = [f"nsys said: {found[0][-240:]}" if found else "it has less room than the report needs"]
     return Sign(evidence, {"folder": folder}, [folder], [(elsewhere,)], mechanism_seen=True, hopeless=True)
 
 
@@ -109,7 +109,7 @@ def no_sys(seen: Evidence) -> Sign | None:
     stated=True,
 )
 def rejects(seen: Evidence) -> Sign | None:
-    if not (_left_raw(seen) and _starts(seen)) or seen.host.lacks_sys or _full_disk(seen):
+    if not (_left_raw(seen) and _starts(seen)) or seen.host.lacks_sys or _full_disk(seen) or seen.host.output.is_full:
         return None
     quoted = _quoted(seen)
     why = f": {quoted[min(1, len(quoted) - 1)].partition(': ')[2][:160]}" if quoted else ""

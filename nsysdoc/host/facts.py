@@ -142,7 +142,7 @@ def install_facts(nsys: str, environment: Mapping[str, str], *, all_installs: bo
     if all_installs or own.importer_error or not own.importer:
         paths = map(os.path.realpath, installs.all_installs(environment))
         others = [installs.examine(path, environment) for path in paths if path != nsys][:4]
-    spare = installs.spare_importer(own.version, others) if own.importer_error_clean or not own.importer else ""
+    spare = installs.spare_importer(own, others) if own.importer_error_clean or not own.importer else ""
     cuda = installs.newest_cupti(own.wraps or nsys)
     return {"nsys": own, "other_installs": tuple(others), "spare_importer": spare, "nsys_cuda": cuda}
 

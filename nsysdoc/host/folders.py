@@ -8,6 +8,8 @@ from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import TypeVar
 
+from msgspec.structs import replace
+
 from nsysdoc.errors import HostError
 from nsysdoc.host.background import Background
 from nsysdoc.host.log_folder import ROOMY
@@ -100,3 +102,9 @@ def output_of(command: Command, environment: Mapping[str, str], folder_of_run: s
     if (varying := output.varies(os.path.dirname(pattern))) or folder.path != str(Path(parent)):
         return Output(path, OutputState.NO_FOLDER, varying_folder=varying)
     return Output(path, OutputState.EXISTS if os.path.exists(path) and not output.varies(pattern) else OutputState.FREE)
+
+
+def with_room_for(asked: Output, raw_size: int) -> Output:
+    """A disk may have filled up during the run. A report takes about a tenth of its raw data."""
+    free = look_at(os.path.dirname(asked.path)).free
+    return replace(asked, is_full=True) if free is not None and free < max(raw_size // 10, CRAMPED // 16) else asked

@@ -123,14 +123,16 @@ def examine(nsys: str, environment: Mapping[str, str]) -> Install:
     return Install(nsys, version_of(wraps or nsys), importer, error, clean, wraps)
 
 
-def spare_importer(version: str, others: Sequence[Install]) -> str:
-    """Debian's package has one where nsys does not look. One of another version would refuse the data."""
-    places = (*glob.glob(_IMPORTER_PLACES), *filter(None, [shutil.which("QdstrmImporter")]))
-    unknown = (
-        path for path in places if version and version_in(ask([path, "--version"], BARE, _TIMEOUT).text) == version
-    )
-    known = (one.importer for one in others if one.version == version and one.importer and not one.importer_error_clean)
-    return next(known, "") or next(unknown, "")
+def spare_importer(own: Install, others: Sequence[Install]) -> str:
+    """Debian's package has one where nsys does not look. One of another build would refuse the data."""
+    for other in others:
+        if other.version == own.version and other.importer and not other.importer_error_clean:
+            return other.importer
+    for path in (*glob.glob(_IMPORTER_PLACES), *filter(None, [shutil.which("QdstrmImporter")])):
+        build = re.search(r"Nsight Systems (\d{6,})", ask([path, "--version"], BARE, _TIMEOUT).text)
+        if build and build[1] in ask([own.wraps or own.path, "--version"], BARE, _TIMEOUT).text:
+            return path
+    return ""
 
 
 def _importer_error(importer: str, environment: Mapping[str, str]) -> str:

@@ -77,15 +77,12 @@ def pointed_to(changes: Changes, fault: Trial) -> Changes:
     words = set(re.findall(r"\w{4,}", fault.output))
 
     def is_named(change: Change) -> bool:
-        if change.edit is Edit.HIDE_LIBRARY:
-            return change.name.partition(".so")[0] in frames
-        return (
-            f"{change.value.rstrip('/')}/" in frames or change.value in frames.split()
-            if change.value
-            else change.name in words
-        )
+        if change.name not in line.LIST_VARIABLES:
+            return change.name in words
+        return f"{change.value.rstrip('/')}/" in frames or change.value in frames.split()
 
-    return tuple(filter(is_named, changes))
+    hidden = tuple(c for c in changes if c.edit is Edit.HIDE_LIBRARY and c.name.partition(".so")[0] in frames)
+    return hidden or tuple(filter(is_named, changes))
 
 
 def private_tmpdir(record: Record) -> Changes:
