@@ -17,7 +17,7 @@ from lab import DATA, NSYSDOC, PROFILE, Ran, need
 from nsysdoc.commands.analyze import load
 from nsysdoc.errors import TraceError
 from nsysdoc.trace import read_torch
-from nsysdoc.trace.analysis import analyse
+from nsysdoc.trace.analysis import Question, concluded, examine
 from nsysdoc.trace.completeness import Census, Watched, is_complete, missing_data
 from nsysdoc.trace.export import opened
 from nsysdoc.trace.intervals import Union
@@ -30,9 +30,10 @@ def path_of(name):
     return next((DATA / "traces").glob(f"{name}.*"))
 
 
-def of(path, comm=(), baseline=None):
+def of(path, comm=(), baseline=None, **more):
     path = path_of(path) if isinstance(path, str) else path
-    return analyse(load(path, None), str(path), comm, baseline)[0]
+    result = examine(load(path, None), str(path), Question(comm, **more))
+    return concluded(result, [result], baseline)
 
 
 def ids(analysis):

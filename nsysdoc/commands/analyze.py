@@ -1,29 +1,36 @@
 """Opening a trace, whatever its kind. Each is known by its content, not its name."""
 
 import contextlib
+import dataclasses
 import gzip
 import io
 import os
+import re
+import zipfile
 import zlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
+from typing import NamedTuple
 
 from nsysdoc.errors import TraceError
+from nsysdoc.model.analysis import Analysis, Chart
 from nsysdoc.nsys.layout import REPORT_START
+from nsysdoc.trace.analysis import Question, Result, concluded, examine
 from nsysdoc.trace.timeline import Timeline
 
 MAX_UNPACKED = 64 << 30
-_HINT = "It reads .nsys-rep reports, their SQLite exports and PyTorch traces, plain or gzipped."
+_HINT = "It reads .nsys-rep reports, their SQLite exports and PyTorch traces, plain, gzipped or zipped."
 _EXPORT_SECONDS = 4 * 3600.0
 
 
 class _Source:
     """A file, unpacked if need be. Where gzip's data breaks off, it simply ends."""
 
-    def __init__(self, file: io.BufferedReader, name: str) -> None:
-        self.packed = file.peek(2)[:2] == b"\x1f\x8b"
-        self.problem = ""
-        self._stream: io.BufferedIOBase = gzip.GzipFile(fileobj=file) if self.packed else file
+    def __init__(self, file: io.BufferedReader | zipfile.ZipExtFile, name: str, tell: Callable[[str], None]) -> None:
+        is_gzip = file.peek(2)[:2] == b"\x1f\x8b"
+        self.packed = is_gzip or isinstance(file, zipfile.ZipExtFile)
+        self.problem, self.tell = "", tell
+        self._stream: io.BufferedIOBase = gzip.GzipFile(fileobj=file) if is_gzip else file
         self._name, self._total, self.start = name, 0, b""
         self.start = self.read(4096)
 
@@ -34,20 +41,63 @@ class _Source:
             while size > 0 and not self.problem and (piece := self._stream.read1(size)):
                 pieces.append(piece)
                 size, self._total = size - len(piece), self._total + len(piece)
-        except (EOFError, gzip.BadGzipFile, zlib.error) as error:
-            self.problem = f"gzip: {error}"
+        except (EOFError, gzip.BadGzipFile, zipfile.BadZipFile, zlib.error) as error:
+            self.problem = f"unpacking: {error}"
+        self.tell(f"read {self._total / 1e6:,.0f} MB")
         if self._total > MAX_UNPACKED:
             raise TraceError(f"{self._name} holds more than {MAX_UNPACKED >> 30} GB")
         return b"".join(pieces)
 
 
-def load(path: Path, nsys: str | None) -> Timeline:
+class Analysed(NamedTuple):
+    traces: list[Analysis]
+    baseline: Analysis | None
+    charts: list[list[Chart]]  # of each trace, and last of the baseline
+    errors: list[TraceError]  # of traces that could not be read; the others are still worth having
+
+
+def analyze_all(paths: Sequence[Path], question: Question, baseline: Path | None, nsys: str | None) -> Analysed:
+    def one(path: Path) -> Result:
+        own = dataclasses.replace(question, tell=lambda text: question.tell(f"{path.name}: {text}"))
+        return examine(load(path, nsys, own.tell), str(path), own)
+
+    before = one(baseline) if baseline else None
+    results, errors = [], []
+    for path in paths:
+        try:
+            results.append(one(path))
+        except TraceError as error:
+            errors.append(error)
+    compared = concluded(before, [before]) if before else None
+    charts = [result.charts for result in (*results, *filter(None, [before]))]
+    return Analysed([concluded(result, results, compared) for result in results], compared, charts, errors)
+
+
+@contextlib.contextmanager
+def _opened(path: Path) -> Iterator[io.BufferedReader | zipfile.ZipExtFile]:
+    with path.open("rb") as file:
+        if file.peek(4)[:4] != b"PK\x03\x04":
+            yield file
+            return
+        with zipfile.ZipFile(file) as archive:
+            names = [name for name in archive.namelist() if not re.search(r"/$|(^|/)(\.|__MACOSX)", name)]
+            names = [name for name in names if re.search(r"\.(json|sqlite|nsys-rep)(\.gz)?$", name)] or names
+            if len(names) != 1:
+                raise TraceError(f"{path} holds {len(names)} traces", "Unpack it, and name those that you want.")
+            with archive.open(names[0]) as member:
+                assert isinstance(member, zipfile.ZipExtFile)
+                yield member
+
+
+def load(path: Path, nsys: str | None, tell: Callable[[str], None] = lambda progress: None) -> Timeline:
     try:
-        with path.open("rb") as file:
-            source = _Source(file, str(path))
+        with _opened(path) as file:
+            source = _Source(file, str(path), tell)
             trace = _read(source, path, nsys)
     except OSError as error:
         raise TraceError(f"cannot read {path}: {error.strerror}", _HINT) from None
+    except (zipfile.BadZipFile, RuntimeError) as error:
+        raise TraceError(f"cannot unpack {path}: {error}", "Unpack it yourself, and name the trace.") from None
     trace.census.cut_off = trace.census.cut_off or source.problem
     return trace
 
@@ -59,11 +109,10 @@ def _read(source: _Source, path: Path, nsys: str | None) -> Timeline:
 
         return read_torch(source.read, str(path))
     if start.startswith((b"SQLite format 3\0", REPORT_START)):
-        from nsysdoc.trace.export import opened
         from nsysdoc.trace.read_sqlite import read_export
 
-        with _as_export(source, path, nsys) as database, opened(database, str(path)) as export:
-            return read_export(export, str(path))
+        with _as_export(source, path, nsys) as database:
+            return read_export(database, str(path), source.tell)
     if path.suffix == ".qdstrm":
         raise TraceError(
             f"{path} is raw data, not yet a report", "Convert it: QdstrmImporter -i X.qdstrm -o X.nsys-rep"
@@ -91,7 +140,12 @@ def _as_export(source: _Source, path: Path, nsys: str | None) -> Iterator[Path]:
             own.symlink_to(path.resolve())  # nsys goes by the name
         if is_report:
             program = installs.full_path(installs.find_nsys(nsys, os.environ), os.environ)
-            if problem := reports.export(program, own, scratch / "export.sqlite", os.environ, _EXPORT_SECONDS):
+            database = scratch / "export.sqlite"
+
+            def tell() -> None:
+                source.tell(f"nsys has exported {database.stat().st_size / 1e6 if database.exists() else 0:,.0f} MB")
+
+            if problem := reports.export(program, own, database, os.environ, _EXPORT_SECONDS, meanwhile=tell):
                 hint = "A report that is cut off cannot be read, and one from a newer nsys needs that nsys (--nsys)."
                 raise TraceError(f"nsys cannot export {path}: {problem}", hint)
         yield scratch / "export.sqlite"

@@ -250,9 +250,7 @@ class _Search:
     def _remedies(self, fault: Trial, stand_in: bool) -> Iterator[Changes]:
         for remedy in (remedy for match in self._history.matches(fault) for remedy in match.remedies):
             # One change is tried on the user's command at once: that run is needed anyway if it works.
-            if (len(remedy) == 1 or remedy[0].edit in FLAG_EDITS) and not (
-                stand_in and (self._is_dear or self._history.app_runs)
-            ):
+            if (len(remedy) == 1 or remedy[0].edit in FLAG_EDITS) and not (stand_in and self._is_dear):
                 yield remedy
             else:
                 yield from self._bisected(fault, remedy, stand_in, Purpose.REMEDY)

@@ -178,11 +178,15 @@ class ShortCommand:
     def done(self) -> bool:
         return self._keeper.wait(0) is not None
 
-    def finish(self, seconds: float, *, wake: int | None = None) -> Said:
+    def finish(self, seconds: float, *, wake: int | None = None, meanwhile: Callable[[], None] = lambda: None) -> Said:
         """Wait, then end whatever is left. Further calls give the same answer."""
         if self._said is None:
             with self._keeper, open(self._output, "rb") as output:
-                code = self._keeper.wait(seconds, wake=wake)
+                deadline = time.monotonic() + seconds
+                while (code := self._keeper.wait(min(deadline - time.monotonic(), 1.0), wake=wake)) is None:
+                    if time.monotonic() >= deadline or (wake is not None and select.select([wake], [], [], 0)[0]):
+                        break
+                    meanwhile()
                 self._said = Said(code, os.pread(output.fileno(), 1 << 20, 0).decode(errors="replace"))
         return self._said
 

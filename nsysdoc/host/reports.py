@@ -2,17 +2,23 @@
 
 import glob
 import os
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path
 
 from msgspec.structs import replace
 
 from nsysdoc.host.installs import bare_environment
-from nsysdoc.host.keeper import ask
+from nsysdoc.host.keeper import Said, ShortCommand
 from nsysdoc.model.terms import Phase
 from nsysdoc.model.trial import LogFacts, Report, ReportState
 from nsysdoc.nsys import output
 from nsysdoc.nsys.layout import REPORT_END, REPORT_START
+
+# Samples and OS calls are most of a report, and nothing here reads them.
+_TABLES = (
+    "^StringIds$,^DIAGNOSTIC_EVENT$,^NVTX_EVENTS$,^TARGET_INFO_[GCS],"
+    "KIND_KERNEL$,KIND_RUNTIME$,KIND_MEM[CS],KIND_GRAPH_TRACE,KIND_OVERHEAD"
+)
 
 
 def find_report(folder: Path, log: LogFacts) -> Report:
@@ -54,14 +60,24 @@ def inspect(path: str) -> Report:
 
 
 def export(
-    nsys: str, report: Path, target: Path, environment: Mapping[str, str], seconds: float, wake: int | None = None
+    nsys: str,
+    report: Path,
+    target: Path,
+    environment: Mapping[str, str],
+    seconds: float,
+    wake: int | None = None,
+    meanwhile: Callable[[], None] = lambda: None,
 ) -> str:
     """Returns what went wrong, if anything did."""
-    own = bare_environment(nsys) | {"TMPDIR": str(target.parent), "HOME": str(target.parent)}
-    argv = [nsys, "export", "--type=sqlite", "--force-overwrite=true", f"--output={target}", str(report)]
-    code, text = ask(argv, own, seconds, wake=wake)
-    if code and (libraries := environment.get("LD_LIBRARY_PATH")):
-        code, text = ask(argv, own | {"LD_LIBRARY_PATH": libraries}, seconds, wake=wake)
+
+    def attempt(flags: list[str], more: Mapping[str, str]) -> Said:
+        own = bare_environment(nsys) | {"TMPDIR": str(target.parent), "HOME": str(target.parent), **more}
+        argv = [nsys, "export", "--type=sqlite", "--force-overwrite=true", *flags, f"--output={target}", str(report)]
+        return ShortCommand(argv, own).finish(seconds, wake=wake, meanwhile=meanwhile)
+
+    code, text = attempt([f"--tables={_TABLES}"], {})
+    if code:  # an older nsys has no --tables
+        code, text = attempt([], {name: value for name, value in environment.items() if name == "LD_LIBRARY_PATH"})
     if code == 0 and target.exists():
         return ""
     return "it took too long" if code is None else (text.strip().splitlines() or [f"exit {code}"])[-1][:300]

@@ -47,10 +47,36 @@ class Device(msgspec.Struct, frozen=True):
     overlap: Overlap | None
 
 
-class Chart(msgspec.Struct, frozen=True):
-    """One stretch of a device's time, in equal bins. All but `depth` hold the share of each bin that is covered."""
+class TopKernel(msgspec.Struct, frozen=True):
+    name: str
+    calls: int
+    ms: float
+    percent: float  # of all kernel time in the part that is judged
 
-    device: int
+
+class Steps(msgspec.Struct, frozen=True):
+    """The four parts are the means of the typical steps, on the busiest GPU."""
+
+    count: int
+    source: str  # nvtx or inferred
+    median_ms: float
+    gpu_busy_percent: float
+    name: str  # of the range, or of what marks an inferred step
+    steady_count: int  # without the warm-up
+    start_ms: float  # of the steady part
+    end_ms: float
+    left_out: str
+    compute_ms: float
+    exposed_comm_ms: float
+    transfer_ms: float
+    idle_ms: float
+    idle_in: tuple[Share, ...]  # what the CPU was in meanwhile, in a step
+
+
+class Chart(msgspec.Struct, frozen=True):
+    """A stretch of one process's time on one GPU, in equal bins. All but `depth` hold each bin's covered share."""
+
+    label: str
     start_ms: float
     end_ms: float
     depth: list[int]
@@ -65,3 +91,6 @@ class Analysis(msgspec.Struct, frozen=True):
     complete: bool
     findings: tuple[Finding, ...]
     devices: tuple[Device, ...]
+    steps: Steps | None = None
+    top_kernels: tuple[TopKernel, ...] = ()
+    notes: tuple[str, ...] = ()  # the ids of those findings that cost no time in the steady state

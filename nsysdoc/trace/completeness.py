@@ -37,7 +37,7 @@ _STATED = {
     ),
 }
 # Findings that inform, where nothing was lost.
-_NOTES = ("graphs-recorded-whole", "no-gpu-activity", "stopped-mid-kernel")
+_NOTES = ("graphs-recorded-whole", "no-gpu-activity", "stopped-mid-kernel", "events-skipped")
 
 
 @dataclass
@@ -52,6 +52,7 @@ class Census:
     contexts: set[int] = field(default_factory=set)  # the processes that made one; a launcher only loads CUDA
     graphs: int = 0
     cut_off: str = ""
+    skipped: int = 0  # events that could not be read
 
     def saying(self, pattern: str) -> dict[int, str]:
         return {pid: text for pid, text in self.messages if re.search(pattern, text)}
@@ -76,6 +77,11 @@ def missing_data(census: Census, watched: Watched | None = None) -> Iterator[Fin
         title = "The trace is cut off or damaged, so only what comes before that was read"
         advice = "Copy it again, and let the profiler finish writing."
         yield Finding("cut-off", title, Confidence.CONFIRMED, (census.cut_off,), advice)
+    if census.skipped:
+        title = f"{census.skipped:,} malformed event{'s were' if census.skipped > 1 else ' was'} left out"
+        yield Finding(
+            "events-skipped", title, Confidence.CONFIRMED, (), "PyTorch writes such now and then. All others were read."
+        )
     causes = [*_stated(census), *_lost(census, watched or Watched()), *_untraced(census, watched)]
     yield from causes
     if census.graphs:

@@ -2,8 +2,7 @@
 
 import contextlib
 import sqlite3
-from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -13,7 +12,7 @@ from nsysdoc.trace.completeness import Census
 
 KERNEL, RUNTIME, GRAPH = (f"CUPTI_ACTIVITY_KIND_{name}" for name in ("KERNEL", "RUNTIME", "GRAPH_TRACE"))
 NVTX, RANGE_NAME = "NVTX_EVENTS", "coalesce(text, (SELECT value FROM StringIds WHERE id = textId))"
-_BATCH = 20_000
+_BATCH, _PACKED = 20_000, 1 << 16
 
 
 def pid_of(column: str) -> str:
@@ -40,6 +39,24 @@ class Export:
     def each(self, table: str, *columns: str, where: str = "1") -> Iterator[Any]:
         return (row for batch in self.select(table, *columns, where=where) for row in batch)
 
+    def packed(self, table: str, columns: Sequence[str], where: str = "1") -> Iterator[list[str]]:
+        """Whole numbers, as a text with commas for each column of a batch. That is far faster than rows of objects."""
+        packs = ", ".join(f"group_concat(ifnull(CAST({column} AS INTEGER), 0))" for column in columns)
+        first, size = 0, _PACKED
+        while table in self._tables and size:
+            try:
+                (first,) = self._database.execute(f"SELECT min(rowid) FROM {table} WHERE rowid >= {first}").fetchone()
+                if first is None:
+                    return
+                within = f"rowid BETWEEN {first} AND {first + size - 1} AND ({where})"
+                batch = self._database.execute(f"SELECT {packs} FROM {table} WHERE {within}").fetchone()
+            except sqlite3.DatabaseError as error:
+                self.damage, size = str(error), size // 8  # come as close to the damage as can be
+                continue
+            first += size
+            if batch[0] is not None:
+                yield list(batch)
+
     def rows(self, query: str) -> Iterator[Any]:
         return (row for batch in self._batches(query) for row in batch)
 
@@ -65,16 +82,18 @@ class Export:
             GROUP BY name ORDER BY total("end" - start) DESC LIMIT 20000"""
         return [NamedRange(f"{name}{'@*' * bool(domain)}", bool(known)) for name, domain, known in self.rows(query)]
 
-    def census(self) -> Census:
-        launch = "nameId IN (SELECT id FROM StringIds WHERE value GLOB 'cu*Launch*Kernel*') AND returnValue = 0"
+    def census(self, *, counted: bool = True) -> Census:
+        """Whoever reads the kernels and calls anyway can count them more cheaply."""
         census = Census(
             has_gpu=any(self.each("TARGET_INFO_GPU", "1")),
             messages=[(pid, str(text)) for pid, text in self.each("DIAGNOSTIC_EVENT", pid_of("globalPid"), "text")],
-            kernels=Counter(row[0] for row in self.each(KERNEL, pid_of("globalPid"))),
-            launches=Counter(row[0] for row in self.each(RUNTIME, pid_of("globalTid"), where=launch)),
             contexts={row[0] for row in self.each("TARGET_INFO_CUDA_CONTEXT_INFO", "processId")},
             graphs=sum(map(len, self.select(GRAPH, "1"))),
         )
+        if counted:
+            launch = "nameId IN (SELECT id FROM StringIds WHERE value GLOB 'cu*Launch*Kernel*') AND returnValue = 0"
+            census.kernels = dict(self.each(KERNEL, pid_of("globalPid"), "count(*)", where="1 GROUP BY 1"))
+            census.launches = dict(self.each(RUNTIME, pid_of("globalTid"), "count(*)", where=f"{launch} GROUP BY 1"))
         census.cut_off = self.damage and f"SQLite: {self.damage}"
         return census
 

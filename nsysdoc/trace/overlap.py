@@ -3,35 +3,22 @@
 import math
 import re
 from collections.abc import Iterator, Sequence
-from functools import cache
 
 import numpy as np
 
-from nsysdoc.config import load
 from nsysdoc.model.analysis import CommKernel, Overlap
 from nsysdoc.model.terms import Confidence, Finding
 from nsysdoc.trace.intervals import Union
+from nsysdoc.trace.lanes import Lane
 from nsysdoc.trace.launch_findings import Weighed
-from nsysdoc.trace.timeline import KERNEL, Table, Timeline, ms, short_name
+from nsysdoc.trace.timeline import KERNEL, Ints, Table, Timeline, lengths, ms, process_of, short_name
 
 FEW_SMS = 8
-_NOISE = 0.02  # of a step
+NOISE = 0.02  # of a step
 _BLIND = (
     "Kernel overlap cannot see transfers that hold no SM, such as DeepEP's low-latency ones and copy engines, "
     "and a communication kernel's time includes waiting for other ranks."
 )
-
-
-@cache
-def _known() -> tuple[re.Pattern[str], ...]:
-    return tuple(map(re.compile, load("kernels.yaml", dict[str, str]).values()))
-
-
-def split_kernels(trace: Timeline, ops: Table, extra: Sequence[re.Pattern[str]]) -> tuple[Table, Table]:
-    """Communication, and compute."""
-    kernels = ops[ops["kind"] == KERNEL]
-    is_comm = np.logical_or.reduce([trace.named(kernels, pattern) for pattern in (*_known(), *extra)])
-    return kernels[is_comm], kernels[~is_comm]
 
 
 def unmatched(trace: Timeline, extra: Sequence[re.Pattern[str]]) -> Iterator[Weighed]:
@@ -42,28 +29,36 @@ def unmatched(trace: Timeline, extra: Sequence[re.Pattern[str]]) -> Iterator[Wei
             yield 0.0, Finding("comm-pattern-unmatched", title, Confidence.CONFIRMED, (), advice)
 
 
-def overlap_of(trace: Timeline, comm: Table, compute: Table, sm_count: int) -> Overlap | None:
-    talking, computing = Union.of(comm), Union.of(compute)
-    if not talking.total:
+def overlap_of(trace: Timeline, lanes: Sequence[Lane], sm_count: int) -> Overlap | None:
+    """Of one GPU."""
+    total, hidden, calls, exposed = 0, 0, [], []
+    for lane in lanes:
+        if len(comm := lane.comm):
+            talking, computing = Union.of(comm), lane.computing()
+            total += talking.total
+            hidden += int(computing.within(talking.starts, talking.ends).sum())
+            calls.append(comm)
+            exposed.append(lengths(comm) - computing.within(comm["start"], comm["end"]))
+    if not total:
         return None
-    hidden = int(computing.within(talking.starts, talking.ends).sum())
+    comm, bare = np.concatenate(calls), np.concatenate(exposed)
     numbers: dict[str, list[int]] = {}
     for number in np.unique(comm["name"]).tolist():
         numbers.setdefault(short_name(trace.names[number]), []).append(number)
-    kernels = [_kernel(name, comm[np.isin(comm["name"], same)], computing, sm_count) for name, same in numbers.items()]
+    chosen = {name: np.isin(comm["name"], same) for name, same in numbers.items()}
+    kernels = [_kernel(name, comm[mask], bare[mask], sm_count) for name, mask in chosen.items()]
     ranked = tuple(sorted(kernels, key=lambda kernel: -kernel.ms))
-    return Overlap(ms(talking.total), ms(talking.total - hidden), round(100 * hidden / talking.total, 2), ranked)
+    return Overlap(ms(total), ms(total - hidden), round(100 * hidden / total, 2), ranked)
 
 
-def _kernel(name: str, calls: Table, computing: Union, sm_count: int) -> CommKernel:
-    lengths = calls["end"] - calls["start"]
-    exposed = lengths - computing.within(calls["start"], calls["end"])
+def _kernel(name: str, calls: Table, exposed: Ints, sm_count: int) -> CommKernel:
+    times = lengths(calls)
     blocks = int(np.sort(calls["blocks"])[len(calls) // 2])
     # The mean, since gaps may alternate; but without the first, which is warm-up, or long pauses.
-    gaps = np.diff(calls["start"])[1:]
+    gaps = np.diff(calls["start"][process_of(calls) == process_of(calls)[0]])[1:]
     step = ms(gaps[gaps <= 3 * np.percentile(gaps, 90)].mean()) if len(gaps) >= 2 else None
     sms = min(blocks, sm_count or blocks)
-    return CommKernel(name, len(calls), ms(lengths.sum()), ms(exposed.sum()), sms, ms(np.median(lengths)), step)
+    return CommKernel(name, len(calls), ms(times.sum()), ms(exposed.sum()), sms, ms(np.median(times)), step)
 
 
 def _described(kernel: CommKernel) -> str:
@@ -82,15 +77,17 @@ def _more_sms(kernel: CommKernel) -> str:
     )
 
 
-def overlap_finding(overlap: Overlap, gpu: str) -> Weighed:
+def overlap_finding(overlap: Overlap, gpu: str, *, waits_for_rank: bool) -> Weighed:
     evidence = tuple(map(_described, overlap.kernels[:3]))
     main = overlap.kernels[0]
     if overlap.percent >= 90:
         title = f"{gpu}: {overlap.percent:.1f}% of {overlap.comm_ms:.1f} ms of communication is hidden behind compute"
-        return overlap.exposed_ms, Finding("overlap-hidden", title, Confidence.CONFIRMED, evidence, _BLIND)
+        return 0.0, Finding("overlap-hidden", title, Confidence.CONFIRMED, evidence, _BLIND)
     advice = "Run it on a stream of its own, beside compute that does not need its result."
     if overlap.percent > 10 and 0 < main.sms <= FEW_SMS:
         advice = f"It outlasts the compute beside it. Give {main.name} more SMs, and compare the runs with --baseline."
+    if waits_for_rank:
+        advice = "Much of it is waiting for a late rank, so mend that first."
     exposed = f"{overlap.exposed_ms:.1f} of {overlap.comm_ms:.1f} ms"
     title = f"{gpu}: {exposed} of communication is exposed ({overlap.percent:.1f}% hidden)"
     return overlap.exposed_ms, Finding(
@@ -116,16 +113,16 @@ def compared(overlap: Overlap | None, baseline: Overlap | None, gpu: str) -> Ite
         f"baseline, {baseline.percent:.1f}% hidden: {_described(then)}",
     )
     slower = now.call_ms > 1.2 * then.call_ms
-    if change > _NOISE and overlap.percent > 10 and slower and 0 < now.sms < then.sms:
+    if change > NOISE and overlap.percent > 10 and slower and 0 < now.sms < then.sms:
         name, advice = "overlap-too-few-sms", _more_sms(now)
         factor = now.call_ms / then.call_ms
         title = f"the overlap loses: on {now.sms} SMs {now.name} is {factor:.1f} times as slow, so {steps}"
-    elif change > _NOISE:
+    elif change > NOISE:
         name, title = "slower-than-baseline", f"slower by {change:.0%}: {steps}"
         advice = "Less communication is hidden than in the baseline." if overlap.percent < baseline.percent else (
             "As much is hidden as before, so the kernels themselves got slower: they may compete for SMs or memory."
         )  # fmt: skip
-    elif change < -_NOISE:
+    elif change < -NOISE:
         paid = overlap.percent > baseline.percent
         name, title = (
             "overlap-pays" if paid else "faster-than-baseline",

@@ -4,12 +4,28 @@ Depth is the number of operations (kernels, copies, memsets, graphs) that were l
 """
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
 from nsysdoc.model.analysis import LaunchQueue, Share
 from nsysdoc.trace.intervals import Union
-from nsysdoc.trace.timeline import PROCESS_SHIFT, STALL, Ints, Mask, Table, Timeline, ms, short_name
+from nsysdoc.trace.timeline import (
+    PROCESS_SHIFT,
+    STALL,
+    Ints,
+    Mask,
+    Table,
+    Timeline,
+    distinct,
+    in_order,
+    joined,
+    lengths,
+    ms,
+    process_of,
+    short_name,
+    where,
+)
 
 NEVER = np.iinfo(np.int64).max // 2
 LAUNCH = np.dtype([*STALL.descr, ("name", "i4"), ("op", "i4"), ("runs", "i8"), ("device", "i4"), ("stream", "i4")])
@@ -26,25 +42,34 @@ def launches_of(trace: Timeline) -> Table:
     ops, calls = trace.ops, trace.calls
     if not len(ops) or not len(calls):
         return np.empty(0, LAUNCH)
-    keys, firsts = np.unique(ops["key"], return_index=True)  # the nodes of a graph share one launch
+    keys, firsts = _firsts(ops["key"])  # the nodes of a graph share one launch
     place = np.minimum(np.searchsorted(keys, calls["key"]), len(keys) - 1)
     ran = (keys[place] == calls["key"]) & (calls["key"] >= 0)
     # Launches whose work had not run when the trace ended were queued too. They follow the last that did run.
-    same_process = keys[place] >> PROCESS_SHIFT == calls["key"] >> PROCESS_SHIFT
-    place = np.where(~same_process & (place > 0), place - 1, place)
-    after_last = (keys[place] >> PROCESS_SHIFT == calls["key"] >> PROCESS_SHIFT) & (keys[place] < calls["key"])
-    chosen = np.flatnonzero(ran | (after_last & trace.named(calls, "Launch|Mem(cpy|set).*Async")))
-    chosen = np.sort(
-        chosen[np.unique(calls["key"][chosen], return_index=True)[1]]
-    )  # a driver call inside a runtime call
+    others = np.flatnonzero(~ran & trace.named(calls, "Launch|Mem(cpy|set).*Async"))
+    wanted = calls["key"][others]
+    place[others] -= (keys[place[others]] >> PROCESS_SHIFT != wanted >> PROCESS_SHIFT) & (place[others] > 0)
+    found, queued = keys[place[others]], ran.copy()
+    queued[others[(found >> PROCESS_SHIFT == wanted >> PROCESS_SHIFT) & (found < wanted)]] = True
+    chosen = np.flatnonzero(queued)
+    chosen = chosen[np.sort(_firsts(calls["key"][chosen])[1])]  # a driver call inside a runtime call has its key
+    work = firsts[place[chosen]]
+    del keys, firsts, place
     launches = np.empty(len(chosen), LAUNCH)
     for column in ("start", "end", "key", "name"):
         launches[column] = calls[column][chosen]
-    work = firsts[place[chosen]]
     for column, source in (("op", "name"), ("runs", "start"), ("device", "device"), ("stream", "stream")):
         launches[column] = ops[source][work]
     launches["runs"][~ran[chosen]] = NEVER
     return launches
+
+
+def _firsts(keys: Ints) -> tuple[Ints, Ints]:
+    """The distinct keys in order, and where each first stands."""
+    if (keys[1:] > keys[:-1]).all():
+        return np.ascontiguousarray(keys), np.arange(len(keys))
+    distinct_keys, firsts = np.unique(keys, return_index=True)
+    return distinct_keys, firsts
 
 
 @dataclass(frozen=True)
@@ -58,13 +83,17 @@ class Depth:
         earlier = ops[(ops["key"] < launches["key"].min()) & (ops["key"] >= 0)] if len(launches) else ops[:0]
         earlier = earlier[np.unique(earlier["key"], return_index=True)[1]]
         entered = np.concatenate([np.zeros(len(earlier), np.int64), np.minimum(launches["end"], launches["runs"])])
-        return cls(np.sort(entered), np.sort(np.concatenate([earlier["start"], launches["runs"]])))
+        left = np.concatenate([earlier["start"], launches["runs"]])
+        entered.sort(kind="stable")  # they are nearly in order
+        left.sort(kind="stable")
+        return cls(entered, left)
 
     def at(self, times: Ints) -> Ints:
-        depth: Ints = np.searchsorted(self.entered, times, "right") - np.searchsorted(self.left, times, "right")
+        depth: Ints = np.searchsorted(self.entered, times, "right")
+        depth -= np.searchsorted(self.left, times, "right")
         return depth
 
-    @property
+    @cached_property
     def peak(self) -> int:
         return int(self.at(self.entered).max(initial=0))
 
@@ -80,18 +109,19 @@ class Queue:
 
     @classmethod
     def of(cls, trace: Timeline, launches: Table, ops: Table, device: int) -> "Queue":
-        own = launches[launches["device"] == device]
-        depths, inferred = [], [trace.stalls[:0]]
+        own = where(launches, launches["device"] == device)
+        depths, inferred = [], []
         stalls = _recorded(trace, launches, device)
-        for process in np.unique(own["key"] >> PROCESS_SHIFT):
-            its, its_ops = (table[table["key"] >> PROCESS_SHIFT == process] for table in (own, ops))
+        for process in distinct(process_of(own)):
+            its, its_ops = (where(table, process_of(table) == process) for table in (own, ops))
             depths.append(Depth.of(its, its_ops))
-            streams, counts = np.unique(its["stream"], return_counts=True)
-            for stream in () if len(stalls) else streams[counts > MIN_DEPTH]:
-                inferred.append(_inferred(its[its["stream"] == stream], its_ops[its_ops["stream"] == stream]))
-        return cls(
-            own, stalls if len(stalls) else np.sort(np.concatenate(inferred), order="start"), bool(len(stalls)), depths
-        )
+            for stream in () if len(stalls) or depths[-1].peak < MIN_DEPTH else distinct(its["stream"]):
+                if len(queued := where(its, its["stream"] == stream)) > MIN_DEPTH:
+                    depth = (
+                        depths[-1] if queued is its else Depth.of(queued, where(its_ops, its_ops["stream"] == stream))
+                    )
+                    inferred.append(_inferred(queued, depth))
+        return cls(own, stalls if len(stalls) else in_order(joined(inferred, STALL)), bool(len(stalls)), depths)
 
     def summary(self, trace: Timeline, ops: Table) -> LaunchQueue:
         stalls, source = self.stalls, "recorded" if self.recorded else "inferred"
@@ -131,37 +161,37 @@ def _recorded(trace: Timeline, launches: Table, device: int) -> Table:
 
 def excess_of(launches: Table, unhindered: Mask) -> Ints:
     """How much longer each launch took than such a call usually does."""
-    lengths = launches["end"] - launches["start"]
-    usual = np.zeros(len(launches), np.int64)
-    for name in np.unique(launches["name"]):
+    excess = lengths(launches)
+    for name in distinct(launches["name"]):
         same = launches["name"] == name
-        free = lengths[same & unhindered]
-        usual[same] = np.median(free) if len(free) >= _ENOUGH_WAITS else min(lengths[same].min(), _SHORT_WAIT)
-    excess: Ints = np.maximum(lengths - usual, 0)
-    return excess
+        free = excess[same & unhindered]
+        usual = min(excess[same].min(), _SHORT_WAIT)
+        if len(free) >= _ENOUGH_WAITS:  # the mean, so that ordinary jitter cancels out in a sum of short waits
+            usual = free[free <= 3 * np.median(free)].mean()
+        excess[same] -= int(usual)
+    return np.maximum(excess, 0, out=excess)
 
 
-def _inferred(launches: Table, ops: Table) -> Table:
+def _inferred(launches: Table, depth: Depth) -> Table:
     """The waits of one stream's launches, known by their shape alone: no capacity is assumed."""
-    depth = Depth.of(launches, ops)
-    before, after, peak = depth.at(launches["start"]), depth.at(launches["end"]), depth.peak
+    before = depth.at(launches["start"])
     # A launch that waits for a slot meets the queue at its deepest and leaves it deep. One that synchronises,
     # as loading a module or copying to pageable memory does, leaves it empty.
-    at_peak = (before >= max(NEAR_PEAK * peak, MIN_DEPTH)) & (2 * after >= before)
-    excess = excess_of(launches, before < NEAR_PEAK * peak)
-    first_freed = depth.left[np.minimum(np.searchsorted(depth.left, launches["start"], "right"), len(depth.left) - 1)]
-    last_freed = depth.left[np.maximum(np.searchsorted(depth.left, launches["end"], "right") - 1, 0)]
-    released = at_peak & (last_freed > launches["start"]) & (launches["end"] - last_freed < _PROMPTLY)
+    at_peak = (before >= max(NEAR_PEAK * depth.peak, MIN_DEPTH)) & (2 * depth.at(launches["end"]) >= before)
+    excess = excess_of(launches, before < NEAR_PEAK * depth.peak)
+    del before
+    slow = at_peak & (excess > _SHORT_WAIT)
+    starts, ends, waits = launches["start"][slow], launches["end"][slow], excess[slow]
+    first_freed = depth.left[np.minimum(np.searchsorted(depth.left, starts, "right"), len(depth.left) - 1)]
+    last_freed = depth.left[np.maximum(np.searchsorted(depth.left, ends, "right") - 1, 0)]
     # And it returns when the GPU takes up new work, which a launch that merely lost the CPU does only by chance.
-    one_long = released & (excess > _LONG_WAIT) & (launches["end"] - first_freed < np.maximum(_PROMPTLY, excess // 10))
-    many = released & (excess > _SHORT_WAIT)
-    if not one_long.any() and (many.sum() < _ENOUGH_WAITS or excess[many].sum() < _LONG_WAIT):
+    released = (last_freed > starts) & (ends - last_freed < _PROMPTLY)
+    one_long = released & (waits > _LONG_WAIT) & (ends - first_freed < np.maximum(_PROMPTLY, waits // 10))
+    if not one_long.any() and (released.sum() < _ENOUGH_WAITS or waits[released].sum() < _LONG_WAIT):
         return np.empty(0, STALL)
-    waited = at_peak & (excess > _SHORT_WAIT)
+    # Where it is full time and again, a launch also waits for the few microseconds that a short kernel takes.
+    waited = at_peak & (excess > 0) if released.sum() >= _ENOUGH_WAITS else slow
     stalls = np.empty(int(waited.sum()), STALL)
-    stalls["start"], stalls["end"], stalls["key"] = (
-        (launches["end"] - excess)[waited],
-        launches["end"][waited],
-        launches["key"][waited],
-    )
+    stalls["end"], stalls["key"] = launches["end"][waited], launches["key"][waited]
+    stalls["start"] = stalls["end"] - excess[waited]
     return stalls

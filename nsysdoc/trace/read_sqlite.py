@@ -1,5 +1,8 @@
 """From an export of nsys to a timeline."""
 
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -7,51 +10,125 @@ import numpy as np
 from nsysdoc.errors import TraceError
 from nsysdoc.trace import export as tables
 from nsysdoc.trace import timeline
-from nsysdoc.trace.export import Export, pid_of
-from nsysdoc.trace.timeline import CALL, OP, STALL, Table, Timeline
+from nsysdoc.trace.export import Export, opened, pid_of
+from nsysdoc.trace.timeline import CALL, OP, STALL, Table, Timeline, process_of
 
 _COMMAND_BUFFER_FULL = 8
 _OWN_NAMES = {-1: "memcpy", -2: "memset", -3: "CUDA graph"}
+_OVERHEAD = "CUPTI_ACTIVITY_KIND_OVERHEAD"
+# Of all other calls, only a slow one can explain anything.
+_TELLING = """returnValue = 0 AND nameId IN (SELECT id FROM StringIds WHERE value LIKE '%Launch%'
+    OR value LIKE '%Memcpy%' OR value LIKE '%Memset%' OR value LIKE '%Synchronize%') OR "end" - start > 50000"""
 
 
-def read_export(export: Export, name: str) -> Timeline:
-    def table(name: str, dtype: np.dtype[Any], *columns: str, where: str = "1") -> Table:
-        batches = export.select(
-            name, *(f"coalesce({column}, 0)" for column in ("start", '"end"', *columns)), where=where
+def read_export(database: Path, name: str, tell: Callable[[str], None]) -> Timeline:
+    def read_calls() -> tuple[Table, str]:
+        with opened(database, name) as own:
+            return _table(own, tables.RUNTIME, CALL, _key("globalTid"), "nameId", where=_TELLING), own.damage
+
+    # SQLite lets go of Python's lock while it reads, so the two large tables are read at once.
+    with opened(database, name) as export, ThreadPoolExecutor(1) as pool:
+        reading = pool.submit(read_calls)
+        try:
+            ops, gpus = _operations(export, tell), _gpus(export)
+            ranges, texts = _ranges(export)
+        except (ValueError, TypeError, OverflowError) as error:
+            raise TraceError(f"{name} is damaged: a table holds a value of the wrong kind ({error})") from None
+        marked = {"overheadType", "correlationId"} <= export.columns(_OVERHEAD)  # from export schema 3.24
+        stalls = _table(
+            export, _OVERHEAD * marked, STALL, _key("globalTid"), where=f"overheadType = {_COMMAND_BUFFER_FULL}"
         )
-        return timeline.joined([np.array(batch, dtype) for batch in batches], dtype)
+        calls, damage = reading.result()
+        export.damage = export.damage or damage
+        names = _name(export, ops, calls)
+        ranges["name"] += len(names)
+        began = next(
+            (row[0] for row in export.each("TARGET_INFO_SESSION_START_TIME", "CAST(utcEpochNs AS INTEGER)")), 0
+        )
+        census = export.census(counted=False)
+    trace = Timeline("nsys export", ops, calls, stalls, [*names, *texts], census, gpus, ranges, began or 0)
+    census.kernels = _counts(process_of(trace.ops)[trace.ops["kind"] == timeline.KERNEL])
+    census.launches = _counts(process_of(trace.calls)[trace.named(trace.calls, "^cu.*Launch.*Kernel")])
+    return trace
 
-    def key(column: str) -> str:  # correlation ids repeat across processes
-        return f"{pid_of(column)} << {timeline.PROCESS_SHIFT} | correlationId"
 
+def _key(column: str) -> str:
+    """Correlation ids repeat across processes."""
+    return f"{pid_of(column)} << {timeline.PROCESS_SHIFT} | correlationId"
+
+
+def _table(
+    export: Export,
+    name: str,
+    dtype: np.dtype[Any],
+    *columns: str,
+    where: str = "1",
+    tell: Callable[[int], None] | None = None,
+) -> Table:
+    table, count = np.zeros(0, dtype), 0
+    for batch in export.packed(name, ("start", '"end" - start', *columns), where):
+        values = [np.fromstring(text, np.int64, sep=",") for text in batch]
+        values[1] += values[0]
+        table.resize(count + len(values[0]), refcheck=False)  # in place, where joining pieces would need twice the room
+        for column, numbers in zip(dtype.names or (), values, strict=False):
+            table[column][count:] = numbers
+        count = len(table)
+        if tell:
+            tell(count)
+    return table
+
+
+def _operations(export: Export, tell: Callable[[str], None]) -> Table:
     def ops(name: str, label: str, blocks: str, kind: int) -> Table:
-        return table(name, OP, key("globalPid"), label, "deviceId", "streamId", blocks, str(kind))
+        columns = _key("globalPid"), label, "streamId", blocks, "deviceId"
+        table = _table(export, name, OP, *columns, tell=lambda count: tell(f"read {count:,} GPU operations"))
+        table["kind"] = kind
+        return table
 
-    overhead = "CUPTI_ACTIVITY_KIND_OVERHEAD"
-    marked = {"overheadType", "correlationId"} <= export.columns(overhead)  # from export schema 3.24
-    try:
-        operations = np.concatenate([
-            ops(tables.KERNEL, "demangledName", "gridX * gridY * gridZ", timeline.KERNEL),
-            ops("CUPTI_ACTIVITY_KIND_MEMCPY", "-1", "0", timeline.TRANSFER),
-            ops("CUPTI_ACTIVITY_KIND_MEMSET", "-2", "0", timeline.TRANSFER),
-            ops(tables.GRAPH, "-3", "0", timeline.GRAPH),
-        ])  # fmt: skip
-        calls = table(tables.RUNTIME, CALL, key("globalTid"), "nameId")
-        stalls = table(
-            overhead if marked else "", STALL, key("globalTid"), where=f"overheadType = {_COMMAND_BUFFER_FULL}"
-        )
-        gpus = {
-            int(n): (str(label), int(sms or 0))
-            for n, label, sms in export.each("TARGET_INFO_GPU", "id", "name", "smCount")
-        }
-    except (ValueError, TypeError, OverflowError) as error:
-        raise TraceError(f"{name} is damaged: a table holds a value of the wrong kind ({error})") from None
-    used = np.unique(np.concatenate([operations["name"], calls["name"]]))
+    parts = [
+        ops(tables.KERNEL, "demangledName", "min(gridX * gridY * gridZ, 1 << 30)", timeline.KERNEL),
+        ops("CUPTI_ACTIVITY_KIND_MEMCPY", "-1", "0", timeline.TRANSFER),
+        ops("CUPTI_ACTIVITY_KIND_MEMSET", "-2", "0", timeline.TRANSFER),
+        ops(tables.GRAPH, "-3", "0", timeline.GRAPH),
+    ]
+    table = timeline.joined(parts, OP)
+    # Each process numbers the cards that it sees from 0.
+    rows = export.each("TARGET_INFO_CUDA_DEVICE", "pid", "cudaId", "gpuId", where="cudaId != gpuId")
+    own_numbers, processes = table["device"].copy(), process_of(table)
+    for pid, own, gpu in rows:
+        table["device"][(processes == pid) & (own_numbers == own)] = gpu
+    return table
+
+
+def _gpus(export: Export) -> dict[int, tuple[str, int]]:
+    rows = export.each("TARGET_INFO_GPU", "id", "name", "smCount")
+    return {int(number): (str(label), int(sms or 0)) for number, label, sms in rows}
+
+
+def _ranges(export: Export) -> tuple[Table, list[str]]:
+    """Their names are numbered from 0. PyTorch adds a serial number to each operator's, which is left out."""
+    numbers: dict[str, int] = {}
+    process = f"{pid_of('globalTid')} << {timeline.PROCESS_SHIFT}"
+    columns = "start", 'ifnull("end", (SELECT max("end") FROM NVTX_EVENTS))', process, tables.RANGE_NAME
+    parts = []
+    for batch in export.select(
+        tables.NVTX, *columns, where="eventType IN (59, 60) AND start NOT NULL AND globalTid NOT NULL"
+    ):
+        named = ((*row[:3], str(row[3]).partition(", op_id")[0].partition(", seq =")[0]) for row in batch)
+        rows = [(start, end or start, key, numbers.setdefault(text, len(numbers))) for start, end, key, text in named]
+        parts.append(np.array(rows, CALL))
+    return timeline.joined(parts, CALL), list(numbers)
+
+
+def _name(export: Export, *named: Table) -> list[str]:
+    """Renumbers their names, so that those index the list that is returned."""
+    used = np.unique(np.concatenate([np.unique(table["name"]) for table in named]))
     wanted = set(used.tolist())
-    strings = {
-        number: str(text) for number, text in export.each("StringIds", "id", "value") if number in wanted
-    } | _OWN_NAMES
-    for rows in (operations, calls):
-        rows["name"] = np.searchsorted(used, rows["name"])
-    names = [strings.get(number, "unnamed") for number in used.tolist()]
-    return Timeline("nsys export", operations, calls, stalls, names, export.census(), gpus)
+    strings = {number: str(text) for number, text in export.each("StringIds", "id", "value") if number in wanted}
+    for table in named:
+        table["name"] = np.searchsorted(used, table["name"])
+    return [_OWN_NAMES.get(number) or strings.get(number, "unnamed") for number in used.tolist()]
+
+
+def _counts(processes: timeline.Ints) -> dict[int, int]:
+    return {process: int((processes == process).sum()) for process in timeline.distinct(processes)}

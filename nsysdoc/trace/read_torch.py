@@ -1,18 +1,18 @@
 """From a PyTorch trace to a timeline, in memory that grows only with what is kept.
 
 The event list is cut into slices at the ends of events, and msgspec decodes each slice whole. A cut in the wrong
-place cannot decode, so a slice that does is right. What remains at the end, or after damage, goes to ijson,
-which is slower but gives every event up to the point where the file breaks.
+place cannot decode, so a slice that does is right. PyTorch also writes what is not JSON: control characters, Latin-1
+bytes, `inf` and quotes within names. Such a slice, and the end of the file, is read event by event.
 """
 
 import itertools
+import json
 import math
 import re
 from collections import defaultdict
 from collections.abc import Callable, Iterator
 from typing import Any
 
-import ijson
 import msgspec
 import numpy as np
 
@@ -27,11 +27,19 @@ MAX_DEPTH = 200
 _START = re.compile(rb'"traceEvents"\s*:\s*\[')
 _BETWEEN = re.compile(rb"\}\s*,(?=\s*\{)")
 _GPU = re.compile(rb'"id":\s*(\d{1,4}),\s*"name":\s*"([^"]*)"[^{}]*?"numSms":\s*(\d{1,5})')
+_RANK, _BASE = rb'"distributedInfo":\s*\{[^{}]*?"rank":\s*(\d{1,7})', rb'"baseTimeNanoseconds":\s*(\d{1,19})'
+_LENIENT = json.JSONDecoder(strict=False)
+_NOT_A_NUMBER = re.compile(r'((?:":|[\[,]) ?)-?(?:inf|nan|Infinity|NaN)(?=\s*[,\]}])')
+_FILLER = re.compile(r"[\s,]*")
+_EVENT_START = re.compile(r'\}\s*,\s*(?=\{\s*"(?:ph|name|cat|ts|pid|args)")')
+_PROOF_OF_DAMAGE = 3
+_LONG_OPERATOR = 200  # microseconds; shorter ones are too many to keep
 # Before PyTorch 1.12 the categories were capitalised.
 _OP_KINDS = {"kernel": timeline.KERNEL, "Kernel": timeline.KERNEL}
 _OP_KINDS |= dict.fromkeys(("gpu_memcpy", "gpu_memset", "Memcpy", "Memset"), timeline.TRANSFER)
 _CALLS = frozenset(("cuda_runtime", "cuda_driver", "Runtime"))
 
+_OPERATORS = ("cpu_op", "Operator")
 Read = Callable[[int], bytes]
 
 
@@ -62,12 +70,15 @@ def read_torch(read: Read, name: str) -> Timeline:
             collected.add(events)
     except (ValueError, TypeError, OverflowError) as error:
         raise TraceError(f"{name} is damaged: an event holds a value of the wrong kind ({error})") from None
+    except RecursionError:
+        raise TraceError(f"{name} is nested more than {MAX_DEPTH} deep") from None
     if not collected.seen and (opening == b"[" or collected.problem):
         raise TraceError(
             f"{name} is JSON, but holds no trace events", "Make one with torch.profiler's export_chrome_trace."
         )
     gpus = {int(n): (label.decode(errors="replace"), int(sms)) for n, label, sms in _GPU.findall(head[: 1 << 20])}
-    return collected.timeline(gpus)
+    rank, base = (re.search(pattern, head[: 1 << 20]) for pattern in (_RANK, _BASE))
+    return collected.timeline(gpus, int(rank[1]) if rank else None, int(base[1]) if base else 0)
 
 
 def _find_events(read: Read, name: str) -> tuple[bytes, bytes, bytes]:
@@ -91,60 +102,60 @@ def _events(read: Read, opening: bytes, rest: bytes, collected: "_Collected", na
                 f"{name} has an event larger than {MAX_EVENT >> 20} MB or nested more than {MAX_DEPTH} deep"
             )
         ends = [found.end() for found in _BETWEEN.finditer(rest, max(len(rest) - 16384, 0))]
-        ends = ends or [found.end() for found in _BETWEEN.finditer(rest)]
-        decoded = next(
-            ((events, end) for end in ends[::-1][:64:8] if (events := _decoded(rest[: end - 1], name))), None
-        )
+        decoded = next(((events, end) for end in ends[::-1][:24:8] if (events := _decoded(rest[: end - 1]))), None)
         if decoded:
             yield decoded[0]
             rest = rest[decoded[1] :]
-        if not more or (ends and not decoded):
+        if not decoded or not more:
+            events, rest = _one_by_one(rest, collected, is_last=not more)
+            yield events
+        if rest.startswith(b"]") or not more:
             break
-    yield from _carefully(_Joined(opening + rest, read), "item" if opening == b"[" else "traceEvents.item", collected)
-
-
-def _decoded(text: bytes, name: str) -> list[_Event] | None:
+    tail = _mended((rest + read(MAX_EVENT)).decode(errors="replace"))
     try:
-        try:
-            return _decoder.decode(b"[%b]" % text)
-        except UnicodeDecodeError:
-            return _decoder.decode(f"[{text.decode(errors='replace')}]")
-    except msgspec.DecodeError:
+        _LENIENT.decode(opening.decode() + tail)
+    except ValueError:
+        collected.problem = "the JSON breaks off"
+
+
+def _decoded(text: bytes) -> list[_Event] | None:
+    try:
+        return _decoder.decode(b"[%b]" % text)
+    except (msgspec.DecodeError, UnicodeDecodeError):
         return None
-    except RecursionError:
-        raise TraceError(f"{name} is nested more than {MAX_DEPTH} deep") from None
 
 
-class _Joined:
-    def __init__(self, first: bytes, read: Read) -> None:
-        self._first, self._read, self._at = first, read, 0
-
-    def read(self, size: int) -> bytes:
-        data = self._first[self._at : self._at + size]
-        self._at += len(data)
-        return data or (self._read(size) if size else b"")
+def _mended(text: str) -> str:
+    return _NOT_A_NUMBER.sub(r"\1null", text)
 
 
-def _carefully(stream: _Joined, prefix: str, collected: "_Collected") -> Iterator[list[_Event]]:
-    events = []
-    try:
-        for item in ijson.items(stream, prefix, use_float=True, buf_size=4096):
-            try:
-                events.append(msgspec.convert(item, _Event, strict=False))
-            except msgspec.ValidationError:
-                continue  # not an event of the kinds that are read here
-            if len(events) == 10_000:
-                yield events
-                events = []
-    except (ijson.JSONError, UnicodeDecodeError) as error:
-        collected.problem = f"the JSON breaks off: {str(error).splitlines()[0].strip()}"
-    yield events
+def _one_by_one(data: bytes, collected: "_Collected", *, is_last: bool) -> tuple[list[_Event], bytes]:
+    """Returns what is left too: the start of an event that is not whole, or all from the end of the list."""
+    text, events, at = _mended(data.decode(errors="surrogateescape")), [], 0
+    while (at := _FILLER.match(text, at).end()) < len(text) and text[at] != "]":  # type: ignore[union-attr]
+        try:
+            item, at = _LENIENT.raw_decode(text, at)
+        except ValueError:
+            # An event that is merely not whole yet may hold what looks like the start of another.
+            later = list(itertools.islice(_EVENT_START.finditer(text, at + 1), _PROOF_OF_DAMAGE))
+            if len(later) < (1 if is_last else _PROOF_OF_DAMAGE):
+                break
+            collected.skipped, at = collected.skipped + 1, later[0].end()
+            continue
+        try:
+            events.append(msgspec.convert(item, _Event, strict=False))
+        except (msgspec.ValidationError, UnicodeError):
+            collected.skipped += isinstance(item, dict) and str(item.get("cat")) in (*_OP_KINDS, *_CALLS)
+    return events, text[at:].encode(errors="surrogateescape")
 
 
 class _Collected:
     def __init__(self) -> None:
         self.seen = False
         self.problem = ""
+        self.skipped = 0
+        self._ranges: list[Table] = []
+        self._operators: list[Table] = []
         self._names: defaultdict[str, int] = defaultdict(itertools.count().__next__)
         self._ops: list[Table] = []
         self._calls: list[Table] = []
@@ -157,12 +168,19 @@ class _Collected:
         self.seen = self.seen or any(event.name for event in events)
         ops = [event for event in events if event.cat in _OP_KINDS]
         table = self._table(ops, OP)
-        table["device"] = [event.args.device for event in ops]
-        table["stream"] = [event.args.stream for event in ops]
-        table["blocks"] = [math.prod(map(int, event.args.grid or (0,))) for event in ops]
+        table["device"] = [event.args.device or 0 for event in ops]
+        table["stream"] = [int(event.args.stream or 0) & 0x7FFFFFFF for event in ops]
+        table["blocks"] = [min(math.prod(int(n or 0) for n in event.args.grid or (0,)), 1 << 30) for event in ops]
         table["kind"] = [_OP_KINDS[event.cat or ""] for event in ops]
         self._ops.append(table)
         self._calls.append(self._table([event for event in events if event.cat in _CALLS], CALL))
+        ranges = [
+            e
+            for e in events
+            if e.cat == "user_annotation" or (e.cat in _OPERATORS and e.name.startswith("ProfilerStep#"))
+        ]
+        self._ranges.append(self._table(ranges, CALL))
+        self._operators.append(self._table([e for e in events if e.dur > _LONG_OPERATOR and e.cat in _OPERATORS], CALL))
         self._stalls.append(
             self._table([e for e in events if e.cat == "overhead" and e.name == "Command Buffer Full"], STALL)
         )
@@ -175,16 +193,31 @@ class _Collected:
             raise ValueError("a time is out of range")
         table["start"] = np.rint(times[0] * 1000)
         table["end"] = table["start"] + np.rint(times[1] * 1000).astype(np.int64)
-        table["key"] = [event.args.correlation for event in events]
+        table["key"] = [-1 if event.args.correlation is None else event.args.correlation for event in events]
         if dtype is not STALL:
             table["name"] = [self._names[event.name] for event in events]
         return table
 
-    def timeline(self, gpus: dict[int, tuple[str, int]]) -> Timeline:
+    def timeline(self, gpus: dict[int, tuple[str, int]], rank: int | None, base: int) -> Timeline:
         tables = [timeline.joined(*pair) for pair in ((self._ops, OP), (self._calls, CALL), (self._stalls, STALL))]
         del self._ops, self._calls, self._stalls
-        census = Census(is_nsys=False, has_gpu=bool(gpus), cut_off=self.problem)
-        made = Timeline("PyTorch trace", tables.pop(0), tables.pop(0), tables.pop(0), list(self._names), census, gpus)
+        census = Census(is_nsys=False, has_gpu=bool(gpus), cut_off=self.problem, skipped=self.skipped)
+        ranges, operators = timeline.joined(self._ranges, CALL), timeline.joined(self._operators, CALL)
+        names = [name.encode(errors="replace").decode() for name in self._names]
+        epoch = base + int((self._origin or 0) * 1000)
+        made = Timeline(
+            "PyTorch trace",
+            tables.pop(0),
+            tables.pop(0),
+            tables.pop(0),
+            names,
+            census,
+            gpus,
+            ranges,
+            epoch,
+            rank,
+            operators,
+        )
         kernels, launches = (
             int((made.ops["kind"] == timeline.KERNEL).sum()),
             int(made.named(made.calls, "Launch.*Kernel").sum()),

@@ -1,0 +1,58 @@
+"""The work of one process on one GPU. Only within a process can compute hide communication."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cache
+
+import numpy as np
+
+from nsysdoc.config import load
+from nsysdoc.trace.intervals import Union
+from nsysdoc.trace.timeline import KERNEL, TRANSFER, Mask, Table, Timeline, between, distinct, process_of, where
+
+MAX_LANES = 1024
+
+
+@dataclass(frozen=True)
+class Lane:
+    device: int
+    process: int
+    label: str
+    ops: Table
+    launches: Table
+    is_comm: Mask  # by name
+
+    @property
+    def comm(self) -> Table:
+        return self.ops.compress(self.is_comm[self.ops["name"]] & (self.ops["kind"] == KERNEL))
+
+    def computing(self) -> Union:
+        chosen = ~self.is_comm[self.ops["name"]] & (self.ops["kind"] != TRANSFER)
+        return Union.of_times(self.ops["start"][chosen], self.ops["end"][chosen])
+
+    def during(self, start: int, end: int) -> "Lane":
+        """With the operations that run into that time from before it."""
+        first = int(np.searchsorted(np.maximum.accumulate(self.ops["end"]), start, "right"))
+        ops = self.ops[first : np.searchsorted(self.ops["start"], end)]
+        return Lane(self.device, self.process, self.label, ops, between(self.launches, start, end), self.is_comm)
+
+
+@cache
+def _known() -> tuple[re.Pattern[str], ...]:
+    return tuple(map(re.compile, load("kernels.yaml", dict[str, str]).values()))
+
+
+def lanes_of(trace: Timeline, launches: Table, extra: Sequence[re.Pattern[str]]) -> list[Lane]:
+    is_comm = np.zeros(len(trace.names), bool)
+    for number in np.unique(trace.ops["name"]).tolist():
+        is_comm[number] = any(pattern.search(trace.names[number]) for pattern in (*_known(), *extra))
+    found: list[Lane] = []
+    for device in distinct(trace.ops["device"]):
+        ops, calls = (where(table, table["device"] == device) for table in (trace.ops, launches))
+        processes = distinct(process_of(ops))
+        for process in processes[: MAX_LANES - len(found)]:
+            label = f"GPU {device}" + f", {trace.who(process)}" * (len(processes) > 1 or trace.rank is not None)
+            own = (where(table, process_of(table) == process) for table in (ops, calls))
+            found.append(Lane(device, process, label, next(own), next(own), is_comm))
+    return found
