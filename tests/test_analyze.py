@@ -1,72 +1,27 @@
 """`analyze` on traces recorded on H100 and H200 GPUs, whose answers are known from the programs' own clocks."""
 
-import gzip
 import io
 import json
 import re
 import shutil
-import sqlite3
 import subprocess
+import zipfile
 
 import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from lab import DATA, NSYSDOC, PROFILE, Ran, need
+from lab import PROFILE, need
+from traces import command, edited, ids, of, path_of, torch_trace, unpacked
 
-from nsysdoc.commands.analyze import load
 from nsysdoc.errors import TraceError
 from nsysdoc.trace import read_torch
-from nsysdoc.trace.analysis import Question, concluded, examine
 from nsysdoc.trace.completeness import Census, Watched, is_complete, missing_data
 from nsysdoc.trace.export import opened
 from nsysdoc.trace.intervals import Union
 from nsysdoc.trace.timeline import STALL
 
 SEND = [re.compile("combine_send")]
-
-
-def path_of(name):
-    return next((DATA / "traces").glob(f"{name}.*"))
-
-
-def of(path, comm=(), baseline=None, **more):
-    path = path_of(path) if isinstance(path, str) else path
-    result = examine(load(path, None), str(path), Question(comm, **more))
-    return concluded(result, [result], baseline)
-
-
-def ids(analysis):
-    return [finding.id for finding in analysis.findings]
-
-
-def unpacked(name, tmp_path):
-    (tmp_path / "trace").write_bytes(gzip.decompress(path_of(name).read_bytes()))
-    return tmp_path / "trace"
-
-
-def edited(name, tmp_path, script):
-    database = sqlite3.connect(path := unpacked(name, tmp_path))
-    database.executescript(script)
-    database.close()
-    return path
-
-
-def command(*words):
-    done = subprocess.run([*NSYSDOC, "analyze", *map(str, words)], capture_output=True, text=True, timeout=120)
-    assert "Traceback" not in done.stderr
-    return Ran(done.returncode, done.stdout, done.stderr)
-
-
-def torch_trace(tmp_path, launches, **more):
-    """Each launch is (call start, call length, kernel start, kernel length, name), in microseconds."""
-    events = []
-    for number, (at, length, runs, lasts, name) in enumerate(launches):
-        args = {"correlation": number, "device": 0, "stream": 7, "grid": [4, 1, 1], **more}
-        events.append({"cat": "cuda_runtime", "name": "cudaLaunchKernel", "ts": at, "dur": length, "args": args})
-        events.append({"cat": "kernel", "name": name, "ts": runs, "dur": lasts, "args": args})
-    (tmp_path / "made.json").write_text(json.dumps({"traceEvents": events}))
-    return tmp_path / "made.json"
 
 
 @pytest.mark.parametrize(
@@ -83,9 +38,14 @@ def torch_trace(tmp_path, launches, **more):
 def test_the_launch_queue(name, finding, blocked, peak, source):
     analysis = of(name)
     queue = analysis.devices[0].launch_queue
-    assert (ids(analysis), analysis.complete, analysis.devices[0].overlap) == ([finding], True, None)
+    assert (ids(analysis)[-1], analysis.complete, analysis.devices[0].overlap) == (finding, True, None)
+    assert ids(analysis)[:-1] == ["dominant-kernel"] * (name == "queue-deep-not-full")
     assert (queue.full, queue.peak_depth, queue.source) == (bool(blocked), peak, source)
     assert queue.blocked_ms == pytest.approx(blocked, rel=0.01)
+
+
+def test_waits_of_a_few_microseconds_add_up():
+    assert of("short-waits").devices[0].launch_queue.blocked_ms == pytest.approx(77, rel=0.05)
 
 
 def test_a_gpu_that_mostly_runs_one_long_kernel_is_not_starved(tmp_path):
@@ -159,7 +119,8 @@ def test_the_single_batch_overlap_trap():
     assert (trap.id, "more SMs than 3" in trap.advice) == ("overlap-too-few-sms", True)
     assert ids(of("overlap-6sm", SEND, serial))[0] == "overlap-pays"
     assert ids(of("overlap-serial", SEND, serial))[0] == "same-as-baseline"
-    assert ids(of("overlap-3sm", (), serial)) == ["baseline-not-comparable"]
+    assert ids(of("overlap-3sm", (), serial)) == ["slower-than-baseline", "possible-comm-kernel"]
+    assert "baseline-not-comparable" in ids(of("queue-full", (), serial))
 
 
 @pytest.mark.parametrize(
@@ -171,6 +132,11 @@ def test_the_single_batch_overlap_trap():
         ("void dpsk::ep::internode::dispatch<1>()", True),
         ("barrier_on_stream_kernel_threadgroup<1>", True),
         ("void vllm::cross_device_reduce_1stage<half, 8>()", True),
+        ("void all_reduce_one_shot_push_kernel<half>()", True),
+        ("void flashinfer::trtllm_allreduce_fusion::allreduce_fusion_kernel_oneshot_lamport<1>()", True),
+        ("void tensorrt_llm::kernels::moeAllToAllKernel()", True),
+        ("void two_shot_all_reduce_kernel_inplace<float, 16>()", True),
+        ("void at::native::reduce_kernel<512, 1>()", False),
         ("void flash::flash_fwd_splitkv_combine_kernel<1>()", False),
     ],
 )
@@ -181,9 +147,10 @@ def test_known_communication_kernels(tmp_path, name, is_comm):
 @pytest.mark.parametrize(
     ("name", "found", "complete"),
     [
-        ("kernel-never-ends", ["kernel-never-ended"], False),
+        ("kernel-never-ends", ["kernel-never-ended", "possible-comm-kernel"], False),
         ("worker-forked", ["forked-worker"], False),
         ("worker-spawned", [], True),
+        ("interrupted", ["killed-before-flush"], False),
         ("cuda-graph", ["graphs-recorded-whole"], True),
     ],
 )
@@ -205,6 +172,34 @@ def test_launches_without_kernels(tmp_path, message, finding):
     )
     analysis = of(edited("queue-full", tmp_path, script))
     assert (ids(analysis), analysis.complete) == ([finding], False)
+
+
+@pytest.mark.parametrize(
+    ("message", "finding"),
+    [
+        ("CUPTI dropped 12 records.", "records-dropped"),
+        ("Couldn''t allocate CUPTI buffers", "buffers-exhausted"),
+        ("Reached the size limit on recording trace events", "size-limit-reached"),
+    ],
+)
+def test_what_nsys_says_it_lost_makes_a_trace_incomplete(tmp_path, message, finding):
+    analysis = of(edited("queue-full", tmp_path, f"UPDATE DIAGNOSTIC_EVENT SET text = '{message}' WHERE rowid = 1"))
+    assert (ids(analysis)[0], analysis.complete) == (finding, False)
+
+
+@pytest.mark.parametrize("flaw", [b'"na\x01me"', b'"caf\xe9"', b"inf", b'"a "quoted" name"'])
+def test_a_flaw_in_a_pytorch_trace_costs_at_most_its_event(tmp_path, flaw):
+    path = torch_trace(tmp_path, [(10 * n, 1, 10 * n + 5, 2, "k") for n in range(50)])
+    path.write_bytes(path.read_bytes().replace(b'"correlation": 20,', b'"correlation": 20, "x": %b,' % flaw, 1))
+    analysis = of(path)
+    assert (analysis.complete, analysis.devices[0].kernels) == (True, 50)
+
+
+def test_a_zipped_trace_reads_like_a_plain_one(tmp_path):
+    with zipfile.ZipFile(tmp_path / "sent.zip", "w", zipfile.ZIP_DEFLATED) as archive:
+        archive.write(unpacked("torch-queue-ok", tmp_path), "run/trace.json")
+        archive.writestr("__MACOSX/run/._trace.json", "x")
+    assert of(tmp_path / "sent.zip").devices == of("torch-queue-ok").devices
 
 
 def test_a_watched_run_knows_whether_cuda_was_used(tmp_path):

@@ -69,13 +69,11 @@ def examine(trace: Timeline, path: str, question: Question) -> Result:
     main = max(lanes, key=lambda lane: lengths(lane.ops).sum())
     found = steps.chosen(main, chosen, question.range_name) if len(chosen) else steps.find(trace, main)
     whole = min(int(trace.ops["start"][0]), int(launches["start"].min(initial=NEVER))), int(trace.ops["end"].max())
-    steady, summary = found.steady if found else whole, None
-    if found:
-        split = Split(trace, main, found)
-        summary = split.summary()
-        result.weighed += split.slow_steps()
-    question.tell("looking at the launch queue")
+    steady = found.steady if found else whole
     windows = _windows(whole, found) if question.draw else []
+    split = Split(trace, main, found) if found else None
+    result.weighed += split.slow_steps() if split else ()
+    question.tell("looking at the launch queue")
     numbers = dict.fromkeys(lane.device for lane in lanes)
     devices = tuple(
         _device(trace, launches, [one for one in lanes if one.device == n], steady, windows, result) for n in numbers
@@ -83,7 +81,7 @@ def examine(trace: Timeline, path: str, question: Question) -> Result:
     judged = [lane.during(*steady) for lane in lanes]
     for lane, part in zip(lanes, judged, strict=True):
         alone = sum(other.device == lane.device for other in lanes) == 1  # or its gaps may be another's turns
-        result.weighed += _idle(trace, lane, part, found, by_hand=len(chosen) > 0) if alone and len(part.ops) else ()
+        result.weighed += _idle(trace, lane, part, split, by_hand=len(chosen) > 0) if alone and len(part.ops) else ()
         result.weighed += kernels.dominant(trace, lane) if not any(d.launch_queue.full for d in devices) else ()
     top = kernels.top_kernels(trace, judged)
     result.weighed += kernels.unknown_comm(trace, lanes, top)
@@ -98,7 +96,9 @@ def examine(trace: Timeline, path: str, question: Question) -> Result:
         )
         result.ranks.append(ranks.rank_of(trace, lane, part, who, hung=hung))
     result.span = trace.epoch + whole[0], trace.epoch + whole[1]
-    result.analysis = replace(result.analysis, devices=devices, steps=summary, top_kernels=top)
+    result.analysis = replace(
+        result.analysis, devices=devices, steps=split.summary() if split else None, top_kernels=top
+    )
     return result
 
 
@@ -160,20 +160,16 @@ def _device(
     return Device(number, name, int((ops["kind"] == KERNEL).sum()), round(busy, 1), summary, hidden)
 
 
-def _idle(trace: Timeline, lane: Lane, part: Lane, found: steps.Found | None, *, by_hand: bool) -> list[Weighed]:
-    if found:
-        starts, ends = found.starts[found.warm_up :], found.ends[found.warm_up :]
-        usual = (ends - starts <= 2 * np.median(ends - starts)) | by_hand  # a slow step has a finding of its own
-        return list(
-            idle_findings(trace, part, Idle.of(part, lane.launches, starts[usual], ends[usual]), 0.2, found.own_names)
-        )
+def _idle(trace: Timeline, lane: Lane, part: Lane, split: Split | None, *, by_hand: bool) -> list[Weighed]:
+    if split:
+        return list(idle_findings(trace, part, split.idle_of(lane, in_every_step=by_hand), 0.2))
     runs = lane.launches["runs"][lane.launches["runs"] < NEVER]
     if len(runs) < _MIN_LAUNCHES:
         return []
     runs = runs[len(runs) // 20 : -(len(runs) // 20)]  # without start-up and the end
-    idle = Idle.of(lane, lane.launches, np.array([runs.min()]), np.array([runs.max()]))
+    idle = Idle.of(trace, lane, np.array([runs.min()]), np.array([runs.max()]))
     # A few long kernels outside that time can outweigh all that happens in it.
-    return list(idle_findings(trace, lane, idle, 0.5, ())) if 2 * idle.total > Union.of(lane.ops).total else []
+    return list(idle_findings(trace, lane, idle, 0.5)) if 2 * idle.total > Union.of(lane.ops).total else []
 
 
 def concluded(result: Result, everyone: Sequence[Result], baseline: Analysis | None = None) -> Analysis:

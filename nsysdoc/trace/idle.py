@@ -12,7 +12,7 @@ from nsysdoc.trace.intervals import Union
 from nsysdoc.trace.lanes import Lane
 from nsysdoc.trace.launch_findings import Weighed, shares_in_words
 from nsysdoc.trace.steps import family_of
-from nsysdoc.trace.timeline import Ints, Table, Timeline, lengths, ms, process_of
+from nsysdoc.trace.timeline import Ints, Timeline, lengths, ms, process_of
 
 _LONG_GAP = 500_000
 _WORTH_TELLING = 10_000_000
@@ -29,12 +29,14 @@ class Idle:
     judged: int
     total: int
     late: Union  # the part in which the next operation had not been launched
+    cpu_was_in: tuple[Share, ...] = ()  # meanwhile
 
     @classmethod
-    def of(cls, lane: Lane, all_launches: Table, starts: Ints, ends: Ints) -> "Idle":
-        """Within those times. `all_launches` include the ones from before them."""
+    def of(cls, trace: Timeline, lane: Lane, starts: Ints, ends: Ints, steps: Collection[int] = ()) -> "Idle":
+        """Within those times. `steps` are the names of the ranges that are the steps, which would say nothing."""
+        all_launches = lane.launches
         judged = Union.of_times(starts, ends)
-        gaps = Union.of(lane.ops).gaps(int(starts[0]), int(ends[-1]))
+        gaps = Union.of(lane.during(int(starts[0]), int(ends[-1])).ops).gaps(int(starts[0]), int(ends[-1]))
         total = int(judged.within(gaps.starts, gaps.ends).sum())
         if not len(all_launches):
             return cls(judged.total, total, Union(starts[:0], ends[:0]))
@@ -45,26 +47,29 @@ class Idle:
         launched = np.minimum(all_launches["end"][place], gaps.ends)
         # An operation with no launch of its own is a graph's node, or was queued before the trace began.
         late = (launched > gaps.starts) & ((runs[place] == gaps.ends) | (gaps.ends == ends[-1]))
-        return cls(judged.total, total, _common(Union(gaps.starts[late], launched[late]), judged))
+        waiting = _common(Union(gaps.starts[late], launched[late]), judged)
+        del gaps, place, launched
+        return cls(judged.total, total, waiting, _cpu_was_in(trace, lane.process, waiting, steps))
 
-    def cpu_was_in(self, trace: Timeline, process: int, steps: Collection[int] = ()) -> tuple[Share, ...]:
-        """Of ranges that cover the same idle time, the narrowest comes first."""
-        scored: list[tuple[float, Share]] = []
-        for table, weight in ((trace.ranges, 1.0), (trace.operators, 0.9), (trace.calls, 0.8)):
-            if not len(self.late.starts):
-                break
-            near = (table["end"] > self.late.starts[0]) & (table["start"] < self.late.ends[-1])
-            own = table.compress(near & (process_of(table) == process) & ~np.isin(table["name"], list(steps)))
-            covered = np.bincount(own["name"], self.late.within(own["start"], own["end"]))
-            times, families = np.bincount(own["name"], lengths(own)), dict[str, list[int]]()
-            for number in np.flatnonzero(covered).tolist():
-                families.setdefault(family_of(trace.names[number]), []).append(number)
-            for family, numbers in families.items():
-                idle, name = covered[numbers].sum(), family if len(numbers) > 1 else trace.names[numbers[0]]
-                if (share := min(idle, self.late.total)) >= self.late.total / 10 and family != "ProfilerStep#":
-                    shown = Share(re.sub(r"_v\d{4,}$", "", name)[:100], ms(share))
-                    scored.append((weight * share * (idle / times[numbers].sum()) ** 0.5, shown))
-        return tuple(share for _, share in sorted(scored, key=lambda pair: -pair[0])[:3])
+
+def _cpu_was_in(trace: Timeline, process: int, late: Union, steps: Collection[int]) -> tuple[Share, ...]:
+    """Of ranges that cover the same idle time, the narrowest comes first."""
+    scored: list[tuple[float, Share]] = []
+    for table, weight in ((trace.ranges, 1.0), (trace.operators, 0.9), (trace.calls, 0.8)):
+        if not len(late.starts):
+            break
+        near = (table["end"] > late.starts[0]) & (table["start"] < late.ends[-1])
+        own = table.compress(near & (process_of(table) == process) & ~np.isin(table["name"], list(steps)))
+        covered = np.bincount(own["name"], late.within(own["start"], own["end"]))
+        times, families = np.bincount(own["name"], lengths(own)), dict[str, list[int]]()
+        for number in np.flatnonzero(covered).tolist():
+            families.setdefault(family_of(trace.names[number]), []).append(number)
+        for family, numbers in families.items():
+            idle, name = covered[numbers].sum(), family if len(numbers) > 1 else trace.names[numbers[0]]
+            if (share := min(idle, late.total)) >= late.total / 10 and family != "ProfilerStep#":
+                shown = Share(re.sub(r"_v\d{4,}$", "", name)[:100], ms(share))
+                scored.append((weight * share * (idle / times[numbers].sum()) ** 0.5, shown))
+    return tuple(share for _, share in sorted(scored, key=lambda pair: -pair[0])[:3])
 
 
 def _common(first: Union, second: Union) -> Union:
@@ -75,15 +80,13 @@ def _common(first: Union, second: Union) -> Union:
     return Union(edges[:-1][both], edges[1:][both])
 
 
-def idle_findings(
-    trace: Timeline, lane: Lane, idle: Idle, least_share: float, steps: Collection[int]
-) -> Iterator[Weighed]:
+def idle_findings(trace: Timeline, lane: Lane, idle: Idle, least_share: float) -> Iterator[Weighed]:
     late, queued = idle.late.total, idle.total - idle.late.total
     if idle.total < max(least_share * idle.judged, _WORTH_TELLING) or not len(lane.launches):
         return
     share = f"it was idle for {idle.total / idle.judged:.0%} of {ms(idle.judged):.1f} ms"
     if late >= queued:
-        places = idle.cpu_was_in(trace, lane.process, steps)
+        places = idle.cpu_was_in
         evidence = [f"for {ms(late):.1f} ms of that, the next launch had not been made"]
         evidence += [f"the CPU was then in {shares_in_words(places)}"] * bool(places)
         main = places[0].name if places and places[0].ms > ms(late) / 2 and "Launch" not in places[0].name else ""

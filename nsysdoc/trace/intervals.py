@@ -6,7 +6,7 @@ import numpy as np
 
 from nsysdoc.trace.timeline import Ints, Table
 
-_PIECE = 1 << 17  # rows at a time, to keep the temporary arrays small
+PIECE = 1 << 13  # rows at a time, so that what is worked on stays in the processor's cache
 
 
 @dataclass(frozen=True)
@@ -36,11 +36,9 @@ class Union:
     def within(self, starts: Ints, ends: Ints) -> Ints:
         """How much of each of the given intervals is covered."""
         covered = np.zeros(len(starts), np.int64)
-        if len(self.starts):
-            sums = np.concatenate([[0], np.cumsum(self.ends - self.starts)])
-            for first in range(0, len(starts), _PIECE):
-                piece = slice(first, first + _PIECE)
-                covered[piece] = self._before(ends[piece], sums) - self._before(starts[piece], sums)
+        for first in range(0, len(starts) if len(self.starts) else 0, PIECE):
+            piece = slice(first, first + PIECE)
+            covered[piece] = self._near(starts[piece].min(), ends[piece].max())._within(starts[piece], ends[piece])
         return covered
 
     def gaps(self, start: int, end: int) -> "Union":
@@ -48,7 +46,16 @@ class Union:
         starts, ends = np.append(start, self.ends).clip(start, end), np.append(self.starts, end).clip(start, end)
         return Union(starts[ends > starts], ends[ends > starts])
 
-    def _before(self, times: Ints, sums: Ints) -> Ints:
-        begun = np.searchsorted(self.starts, times, "right")
-        covered: Ints = sums[begun] - np.where(begun > 0, np.maximum(self.ends[begun - 1] - times, 0), 0)
-        return covered
+    def _near(self, start: int, end: int) -> "Union":
+        near = slice(max(int(np.searchsorted(self.ends, start)) - 1, 0), int(np.searchsorted(self.starts, end)) + 1)
+        return Union(self.starts[near], self.ends[near])
+
+    def _within(self, starts: Ints, ends: Ints) -> Ints:
+        sums = np.cumsum(self.ends - self.starts)
+
+        def covered_before(times: Ints) -> Ints:
+            last = np.maximum(np.searchsorted(self.starts, times, "right") - 1, 0)
+            covered: Ints = sums[last] - np.maximum(self.ends[last] - np.maximum(times, self.starts[0]), 0)
+            return covered
+
+        return covered_before(ends) - covered_before(starts)

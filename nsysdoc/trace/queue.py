@@ -9,7 +9,7 @@ from functools import cached_property
 import numpy as np
 
 from nsysdoc.model.analysis import LaunchQueue, Share
-from nsysdoc.trace.intervals import Union
+from nsysdoc.trace.intervals import PIECE, Union
 from nsysdoc.trace.timeline import (
     PROCESS_SHIFT,
     STALL,
@@ -56,10 +56,12 @@ def launches_of(trace: Timeline) -> Table:
     work = firsts[place[chosen]]
     del keys, firsts, place
     launches = np.empty(len(chosen), LAUNCH)
-    for column in ("start", "end", "key", "name"):
-        launches[column] = calls[column][chosen]
-    for column, source in (("op", "name"), ("runs", "start"), ("device", "device"), ("stream", "stream")):
-        launches[column] = ops[source][work]
+    for piece in (slice(first, first + PIECE) for first in range(0, len(chosen), PIECE)):
+        own_calls, own_ops = calls.take(chosen[piece]), ops.take(work[piece])
+        for column in ("start", "end", "key", "name"):
+            launches[column][piece] = own_calls[column]
+        for column, source in (("op", "name"), ("runs", "start"), ("device", "device"), ("stream", "stream")):
+            launches[column][piece] = own_ops[source]
     launches["runs"][~ran[chosen]] = NEVER
     return launches
 
@@ -89,13 +91,17 @@ class Depth:
         return cls(entered, left)
 
     def at(self, times: Ints) -> Ints:
-        depth: Ints = np.searchsorted(self.entered, times, "right")
-        depth -= np.searchsorted(self.left, times, "right")
+        depth = np.empty(len(times), np.int64)
+        for first in range(0, len(times), PIECE):
+            piece = np.ascontiguousarray(times[first : first + PIECE])
+            depth[first : first + PIECE] = _count_up_to(self.entered, piece) - _count_up_to(self.left, piece)
         return depth
 
     @cached_property
     def peak(self) -> int:
-        return int(self.at(self.entered).max(initial=0))
+        entered = np.arange(1, len(self.entered) + 1)
+        entered -= np.searchsorted(self.left, self.entered, "right")
+        return int(entered.max(initial=0))
 
 
 @dataclass(frozen=True)
@@ -133,6 +139,12 @@ class Queue:
         return LaunchQueue(
             True, ms(blocked), peak, source, len(stalls), ms(stalls["start"][0]), ms(stalls["end"].max()), behind
         )
+
+
+def _count_up_to(ordered: Ints, times: Ints) -> Ints:
+    first, last = np.searchsorted(ordered, [times.min(), times.max()], "right")
+    counts: Ints = first + np.searchsorted(ordered[first:last], times, "right")
+    return counts
 
 
 def top_names(trace: Timeline, names: Ints, times: Ints) -> tuple[Share, ...]:

@@ -126,7 +126,7 @@ def late_rank(ranks: Sequence[Rank]) -> Weighed | None:
 
 
 def _matched(calls: Sequence[tuple[Ints, Ints]]) -> Ints:
-    """The lengths, with a row for each rank and a column for each collective. Clocks decide only where counts differ."""
+    """The lengths, with a row for each rank and a column for each collective. Clocks decide if counts differ."""
     if len({len(ends) for ends, _ in calls}) == 1:
         return np.array([times for _, times in calls])
     anchor, span = min(calls, key=lambda call: len(call[0]))

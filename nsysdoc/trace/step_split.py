@@ -32,12 +32,19 @@ class Split:
         self._median = float(np.median(self._times))
         self._typical = (self._times <= _TYPICAL * self._median) & (self._times * _TYPICAL >= self._median)
         self._typical |= not self._typical.any()
+        self._idle = Idle.of(trace, lane, starts[self._typical], ends[self._typical], found.own_names)
+
+    def idle_of(self, lane: Lane, *, in_every_step: bool) -> Idle:
+        """A slow step is left out, as it has a finding of its own."""
+        judged = (self._times <= _SLOW * self._median) | in_every_step
+        if lane is self._lane and (judged == self._typical).all():
+            return self._idle
+        return Idle.of(self._trace, lane, self._starts[judged], self._ends[judged], self._found.own_names)
 
     def summary(self) -> Steps:
         found, typical = self._found, self._typical
         compute, comm, transfer, idle = self._parts[:, typical].mean(axis=1)
-        waiting = Idle.of(self._lane, self._lane.launches, self._starts[typical], self._ends[typical])
-        places = waiting.cpu_was_in(self._trace, self._lane.process, found.own_names)
+        places = self._idle.cpu_was_in
         start, end = found.steady
         after = int(self._lane.ops["end"].max()) - end
         left_out = [
@@ -95,9 +102,7 @@ class Split:
         lane, starts, ends = self._lane, self._starts[step : step + 1], self._ends[step : step + 1]
         own = lane.during(int(starts[0]), int(ends[0]))
         if _PARTS[part] == "idle time":
-            places = Idle.of(own, lane.launches, starts, ends).cpu_was_in(
-                self._trace, lane.process, self._found.own_names
-            )
+            places = Idle.of(self._trace, lane, starts, ends, self._found.own_names).cpu_was_in
             return f"the GPU idled{f' while the CPU was in {shares_in_words(places[:1])}' * bool(places)}"
         steady = lane.during(int(self._starts[0]), int(self._ends[-1])).ops
         usual, now = (np.bincount(ops["name"], lengths(ops), len(self._trace.names)) for ops in (steady, own.ops))

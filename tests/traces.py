@@ -1,0 +1,58 @@
+"""Traces for the tests of `analyze`: recorded ones, edits of those, and ones that are made up."""
+
+import gzip
+import json
+import sqlite3
+import subprocess
+
+from lab import DATA, NSYSDOC, Ran
+
+from nsysdoc.commands.analyze import load
+from nsysdoc.trace.analysis import Question, concluded, examine
+
+
+def path_of(name):
+    return next((DATA / "traces").glob(f"{name}.*"))
+
+
+def of(path, comm=(), baseline=None, **more):
+    path = path_of(path) if isinstance(path, str) else path
+    result = examine(load(path, None), str(path), Question(comm, **more))
+    return concluded(result, [result], baseline)
+
+
+def ids(analysis):
+    return [finding.id for finding in analysis.findings]
+
+
+def unpacked(name, tmp_path):
+    (tmp_path / "trace").write_bytes(gzip.decompress(path_of(name).read_bytes()))
+    return tmp_path / "trace"
+
+
+def edited(name, tmp_path, script):
+    database = sqlite3.connect(path := unpacked(name, tmp_path))
+    database.executescript(script)
+    database.close()
+    return path
+
+
+def command(*words):
+    done = subprocess.run([*NSYSDOC, "analyze", *map(str, words)], capture_output=True, text=True, timeout=120)
+    assert "Traceback" not in done.stderr
+    return Ran(done.returncode, done.stdout, done.stderr)
+
+
+def torch_trace(tmp_path, launches, ranges=(), rank=None, **more):
+    """Each launch is (call start, call length, kernel start, kernel length, name), in microseconds.
+
+    Each range is (start, length, name).
+    """
+    events = [{"cat": "user_annotation", "name": name, "ts": at, "dur": length} for at, length, name in ranges]
+    for number, (at, length, runs, lasts, name) in enumerate(launches):
+        args = {"correlation": number, "device": 0, "stream": 7, "grid": [4, 1, 1], **more}
+        events.append({"cat": "cuda_runtime", "name": "cudaLaunchKernel", "ts": at, "dur": length, "args": args})
+        events.append({"cat": "kernel", "name": name, "ts": runs, "dur": lasts, "args": args})
+    head = {} if rank is None else {"distributedInfo": {"rank": rank}}
+    (path := tmp_path / f"made{rank or ''}.json").write_text(json.dumps({**head, "traceEvents": events}))
+    return path
