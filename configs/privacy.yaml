@@ -14,7 +14,10 @@ harmless_variables:
   - (LOCAL_)?RANK|WORLD_SIZE|SLURM_(PROCID|LOCALID|NTASKS)|OMPI_COMM_WORLD_(LOCAL_)?(RANK|SIZE)|PMI_(RANK|SIZE)
 
 # A variable or option with such a name holds a secret, so even short values and fragments are masked.
-secret_names: token(?!s|iz)|secret|passw|passphrase|pass\b|pwd|_pw\b|credential|key|auth|cookie|private|signature|dsn
+secret_names: >-
+  token(?!s|iz|[-_.](id|budget|limit|count|len|type))|secret|passw|passphrase|(?<!by)pass(?![a-z])|pwd|
+  (?<![a-z])(pw|pat|pin|otp|sas|jwt|creds?)(?![a-z]|[-_]mem)|credential|(?<!mon)key(?!word|frame|board|point)|
+  auth(?!or(?!i[sz]))|bearer|cookie|private|signature|dsn|webhook|conn(ection)?[-_.]?str|access[-_.]?code
 
 # Values too common to hunt for in running text. They are still masked beside their variable's name.
 common_values: >-
@@ -37,4 +40,6 @@ tokens:
   - '-----BEGIN [A-Z ]{0,20}PRIVATE KEY-----[\s\S]{0,8000}?(?:-----END [A-Z ]{0,20}PRIVATE KEY-----|\Z)'
   - 'earer ([\w.~+/=-]{12,})'
   - 'asic ([A-Za-z0-9+/]{11,}=+|(?=[A-Za-z]*\d)[A-Za-z0-9+/]{12,})'
+  - ' -u ["'']?[\w.@-]{1,64}:((?!\d+\b|/)[^\s"'']{4,200})'
+  - '-user(?:=| |["''], ?)["'']?[\w.@-]{1,64}:((?!\d+\b|/)[^\s"'']{4,200})'
   - '://([^\s/@:"\\]{0,200}:[^\s"\\]{1,500}|[^\s/"\\]{1,500})@'

@@ -9,11 +9,13 @@ import urllib.parse
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from msgspec.structs import replace
 
+from nsysdoc.bundle.network import owners_domain
 from nsysdoc.bundle.redact import Redactor
 from nsysdoc.bundle.secrets import Secret
 from nsysdoc.model.command import Command
-from nsysdoc.model.record import Record, Source
+from nsysdoc.model.record import Host, Record, Source
 
 HEADER = "I10:00:00:000|quadd_daemon|PID 7|TID 7|main.cpp:1[f]:"
 CORE = "Zq7x9"  # stands in every made-up value, and so must stand in no result
@@ -21,6 +23,51 @@ values = st.builds(
     lambda before, after: f"{before}{CORE}Kw{after}",
     *[st.text(alphabet="ab1 \"'\\\n\t$é€/:=,%&<", max_size=12)] * 2,
 )
+passwords = st.builds(
+    lambda before, after: f"{before}{CORE}Kw{after}{CORE}", *[st.text(alphabet="ab1!#%*-_.+", max_size=6)] * 2
+)
+names = st.sampled_from(
+    ["password", "db.pass", "hf_token", "client-secret", "apiKey", "auth", "wandb.api_key", "PWD_DB_pw"]
+)
+BREAKS = ["\n", "\r\n", "\n    ", "\\n"]
+ARGUMENTS = [
+    lambda name, value: [f"--{name}", value],
+    lambda name, value: [f"--{name}=one {value}"],
+    lambda name, value: [f"++{name}={value}"],
+    lambda name, value: [f"{name}=one {value}"],
+    lambda name, value: ["--set", f"a=1,{name}={value},b=2"],
+    lambda name, value: ["--config", json.dumps({"db": {name: value}})],
+    lambda name, value: ["--config", json.dumps({name: {"user": "ada", "with": [value]}})],
+    lambda name, value: ["--user", f"ada:{value}"],
+    lambda name, value: [f"--proxy-user=ada:{value}"],
+    lambda name, value: ["--db", f"ada:{value}@tcp(db:3306)/x"],
+    lambda name, value: ["-H", f"Authorization: Token {value}"],
+    lambda name, value: ["-H", f"Cookie: theme=dark; id={value}"],
+]
+VARIABLES = [
+    lambda value: json.dumps({"user": "ada", "password": value}),
+    lambda value: f"Server=db;Uid=sa;Pwd={value}",
+    lambda value: f"Password={value};Server=db",
+    lambda value: f"host=db password={value} user=ada",
+    lambda value: f"AccountName=a;AccountKey={value};Suffix=x",
+    lambda value: f"jdbc:postgresql://db/x?user=ada&password={value}&ssl=true",
+]
+PRINTED = [
+    lambda name, value: f"{name}:      {value}",
+    lambda name, value: f"{name}    = {value}",
+    lambda name, value: f"| {name} | {value} |",
+    lambda name, value: f'connect({name}="one {value}")',
+    lambda name, value: f"serve --{name} 'one {value}'",
+    lambda name, value: repr({name: f"one {value}"}),
+    lambda name, value: json.dumps(json.dumps({name: f"one {value}"})),
+    lambda name, value: json.dumps({name: ["first", value]}, indent=2),
+    lambda name, value: f"password: one {value}",
+    lambda name, value: f"Proxy-Authorization: Negotiate {value}",
+    lambda name, value: f'Authorization: Digest username="ada", response="{value}"',
+    lambda name, value: f"Set-Cookie: a=b; id={value}",
+    lambda name, value: f"curl -u ada:{value} -H 'X-Api-Key: {value}'",
+    lambda name, value: f'server.login("ada", "{value}")',
+]
 noise = st.text(alphabet='mn0 \n=\\"', max_size=10)
 
 
@@ -64,6 +111,71 @@ def test_a_token_wrapped_over_lines_is_masked(token, width):
 def test_a_value_inside_base64_is_masked(prefix):
     encoded = base64.b64encode(prefix + b"k93JdmX0q2LpZr77Tt").decode()
     assert len(Redactor([Secret("K", "k93JdmX0q2LpZr77Tt")], {}).text(encoded).replace("<masked:K>", "")) <= 12
+
+
+@given(st.binary(max_size=90), st.binary(max_size=9), st.sampled_from([4, 60, 64, 76]), st.sampled_from(BREAKS))
+def test_no_bit_of_a_value_stays_in_wrapped_base64(before, after, width, line_break):
+    def cleaned(value):
+        encoded = base64.b64encode(before + value.encode() + after).decode()
+        lines = [encoded[at : at + width] for at in range(0, len(encoded), width)]
+        return Redactor([Secret("DB_PASS", value)], {}).text(line_break.join(lines))
+
+    assert cleaned("Zq7p@ss w0rd/&x1") == cleaned("#another-0ne?of~")
+
+
+def masked_with(text, app=(), environment=None):
+    record = Record(
+        Source.DIAGNOSE, Command("nsys", app=("python", "main.py", *app)), Host(environment=environment or {})
+    )
+    redactor = Redactor.for_record(record, {})
+    return redactor.text(text) + repr(redactor.record(record))
+
+
+@given(passwords, names, st.sampled_from(ARGUMENTS))
+def test_a_secret_among_the_arguments_is_masked_wherever_it_is_printed(password, name, arguments):
+    app = arguments(name, password)
+    assert CORE not in masked_with(f"{shlex.join(app)}\n{app}\n{json.dumps(app)}\nlogging in with {password}.", app)
+
+
+@given(passwords, st.sampled_from(VARIABLES))
+def test_the_password_within_a_variable_is_masked_by_itself(password, variable):
+    assert CORE not in masked_with(f"logging in with {password}.", environment={"SETTINGS": variable(password)})
+
+
+@given(passwords, names, st.sampled_from(PRINTED), st.sampled_from(["", "  ", "INFO 12:00:01 [main] ", "< "]))
+def test_a_secret_that_is_only_printed_is_masked_by_its_label(password, name, printed, prefix):
+    clean = Redactor([], {}).text(f"{prefix}{printed(name, password)}\nthe next line")
+    assert (CORE in clean, clean.endswith("\nthe next line")) == (False, True)
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "forward pass: 12.5ms",
+        "sorted(rows, key=operator.itemgetter(1))",
+        "docker run --user 1000:1000 image:tag@sha256:0a1b",
+        "use_auth=False bypass=always max_tokens=4096 Token::parse",
+        "python -u train.py --tokenizer gpt2-large",
+    ],
+)
+def test_what_only_looks_like_a_secret_is_kept(text):
+    assert Redactor([], {}).text(text) == text
+
+
+def test_the_path_of_a_script_is_kept():
+    environment = {"OLDPWD": "/srv/project", "WORKSPACE": "/srv/project/code", "DATA": "/mnt/customer"}
+    record = Record(Source.DIAGNOSE, Command("nsys", app=("python", "/srv/project/code/train.py", "/mnt/customer/a")))
+    record = replace(record, host=Host(environment=environment))
+    clean = Redactor.for_record(record, {}).record(record)
+    assert clean.command.app[1:] == ("/srv/project/code/train.py", "<masked:DATA>/a")
+    assert set(clean.host.environment.values()) == {"<masked>"}
+
+
+@pytest.mark.parametrize("domain", ["acme.example", "acme.co.uk"])
+def test_the_other_hosts_of_the_domain_are_masked(domain):
+    redactor = Redactor([], {f"gpu7.lab.{domain}": "<host-a>", f".{owners_domain(f'lab.{domain}')}": ""})
+    text = f"gpu7.lab.{domain} db-3.lab.{domain}:80 https://git.{domain}/x DB-3.LAB.{domain.upper()} bbc.co.uk"
+    assert re.sub(r"\d>", "N>", redactor.text(text)) == "<host-a> <host-N>:80 https://<host-N>/x <host-N> bbc.co.uk"
 
 
 def test_overlapping_values_leave_no_part_of_either():

@@ -4,9 +4,8 @@ Every detector looks at the untouched text and only names spans, so that masking
 another and hide it from its own detector.
 """
 
-import ipaddress
 import re
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from enum import Enum
 from typing import Any, NamedTuple
@@ -14,8 +13,10 @@ from typing import Any, NamedTuple
 import msgspec
 from msgspec.structs import replace
 
-from nsysdoc.bundle import own_words
-from nsysdoc.bundle.secrets import FRAGMENT, MIN_LENGTH, WORD, Secret, encodings, is_harmless, policy, secrets_of
+from nsysdoc.bundle import network, own_words
+from nsysdoc.bundle.labelled import labelled
+from nsysdoc.bundle.record_secrets import secrets_of
+from nsysdoc.bundle.secrets import FRAGMENT, MIN_LENGTH, WORD, Encoded, Secret, encodings, is_harmless, policy
 from nsysdoc.model.record import Record
 
 MASK = "<masked>"
@@ -30,14 +31,8 @@ _LOGGED = (
 _ENVIRONMENT_BLOB = re.compile(rf'DeviceEnvironment\s+Value: "({_QUOTED})"')
 _BLOB_ENTRY = re.compile(rf"(?:^|\\000){_NAME}=(.*?)(?=\\000|$)")
 _BINARY_BLOB = re.compile(rf' Data: "({_QUOTED})"')  # a serialised message, which may hold anything
-_LABELLED = re.compile(  # matched against lower-case text
-    r"(?:token|secret|passw(?:or)?d|passphrase|credentials?|[-_]key|apikey|_pw|signature|[?&]sig|[?&]key)"
-    r"(?:\\?[\"']?\s?[=:]\s?\\?[\"']?([^\s\"'&,\\]{4,})(?<!;))"
-    r"|--[\w-]{0,30}(?:token|secret|password|-key)(?:[\"'], ?| +)[\"']?([^\s\"'-][^\s\"']{3,})"
-)
-_IPV4 = re.compile(r"\.\d{1,3}\.\d{1,3}\.\d{1,3}(?!\.?\d)")
-_COLONS = re.compile(r":[0-9a-fA-F]{0,4}:[0-9a-fA-F]{0,4}:[0-9a-fA-F:]*|::[0-9a-fA-F:]+")
-_EMAIL = re.compile(r"@[A-Za-z0-9-]{1,63}(?:\.[A-Za-z0-9-]{1,63}){0,5}\.[a-z]{2,10}\b")
+_WHITE_SPACE = dict.fromkeys(b" \t\r\n")
+_BREAK, _DIGIT = r"(?:\s|\\n){0,40}", r"[\w+/-]"
 _HOMES = re.compile(r"/(?:home|Users)/([\w.-]+)")
 _ESCAPE_BEFORE = re.compile(r"(?:^|[^A-Za-z0-9]|\\[0-7]{3}|\\[nrt]|%[0-9A-F]{2})$")
 
@@ -56,7 +51,8 @@ class Redactor:
         patterns: Sequence[re.Pattern[str]] = (),
         spared: Iterable[str] = (),
     ):
-        """`aliases` maps names of the host, user and folders to what should stand for them.
+        """`aliases` maps names of the host, user and folders to what should stand for them. A name that
+        begins with a dot is a domain, whose hosts are all masked.
 
         A value is left alone where it is only a part of one of the `spared` phrases.
         """
@@ -67,20 +63,23 @@ class Redactor:
         self._fragments: dict[str, str] = {}
         self._beside_name: dict[str, tuple[int, str]] = {}
         self._strong: set[str] = set()
-        self._addresses: dict[str, str] = {}
+        self._encoded_forms: dict[Encoded, str] = {}
+        self._domains = [name[1:] for name in aliases if name.startswith(".")]
+        self._numbers: dict[str, dict[str, int]] = defaultdict(dict)
         self._seen: dict[str, str] = {}
         self._within: dict[str, list[str]] = {}
         for secret in sorted(secrets):
             alias = f"<masked:{secret.name}>" if re.fullmatch(r"[\w.-]{1,60}", secret.name, re.ASCII) else MASK
             forms = secret.forms()
             self._forms |= dict.fromkeys(forms, alias)
+            self._encoded_forms |= dict.fromkeys(secret.encoded(), alias)
             self._fragments |= dict.fromkeys(secret.fragments(), alias)
             self._strong |= forms if secret.is_credential or len(secret.value) >= 16 else set()
             for separator in ("=", " ") if secret.name.startswith("-") else ("=",):
                 if secret.value not in forms:
                     self._beside_name[f"{secret.name}{separator}{secret.value}"] = (len(secret.name) + 1, alias)
         for name, alias in aliases.items():
-            if len(name) > 1 and not policy().common.fullmatch(name):
+            if len(name) > 1 and name[0] != "." and not policy().common.fullmatch(name):
                 forms = encodings(name) | {name.lower(), name.upper()}
                 self._forms |= dict.fromkeys(forms, alias)
                 self._strong |= {form for form in forms if len(form) >= MIN_LENGTH}
@@ -151,8 +150,7 @@ class Redactor:
             yield from (_Span(*found.span(found.lastindex or 0), MASK) for found in pattern.finditer(text))
         for pattern in self._patterns:
             yield from (_Span(*found.span(), MASK) for found in pattern.finditer(text))
-        lower = text.lower() if text.isascii() else "".join(c.lower() if c.isascii() else c for c in text)
-        yield from (_Span(*found.span(found.lastindex or 0), MASK) for found in _LABELLED.finditer(lower))
+        yield from (_Span(found.start, found.end, MASK) for found in labelled(text))
         yield from (_Span(*found.span(1), "<user>") for found in _HOMES.finditer(text))
 
     def _known(self, text: str) -> Iterator[_Span]:
@@ -172,27 +170,29 @@ class Redactor:
                 yield from _occurrences(
                     text, form, alias, whole_word=len(form) < MIN_LENGTH and form not in self._strong
                 )
+        yield from self._encoded(text)
         for word in set(WORD.findall(text)) if self._fragments else ():
             for offset in range(len(word) - FRAGMENT + 1):
                 if alias := self._fragments.get(word[offset : offset + FRAGMENT], ""):
                     for span in _occurrences(text, word, alias):
                         yield _Span(span.start + offset, span.start + offset + FRAGMENT, alias)
 
+    def _encoded(self, text: str) -> Iterator[_Span]:
+        """Encoders break their lines, so these are looked for in the text without its breaks."""
+        unbroken = text.replace("\\n", "").translate(_WHITE_SPACE) if self._encoded_forms else ""
+        for form, alias in self._encoded_forms.items():
+            if form.text in unbroken:
+                lead, trail = f"(?:{_DIGIT}{_BREAK}){{0,{form.lead}}}", f"(?:{_BREAK}{_DIGIT}){{0,{form.trail}}}"
+                pattern = lead + _BREAK.join(map(re.escape, form.text)) + trail
+                yield from (_Span(*found.span(), alias) for found in re.finditer(pattern, text))
+
     def _network(self, text: str) -> Iterator[_Span]:
-        # Each pattern starts at a fixed character, which is fast, and the address is then read backwards.
-        for pattern, head in (
-            (_IPV4, r"(?<![A-Za-z\d.])\d{1,3}$|(?<=\\000)\d{1,3}$"),
-            (_COLONS, r"(?<![\w:])[0-9a-fA-F]{0,4}$"),
-        ):
-            for found in pattern.finditer(text):
-                if start := re.compile(head).search(text, max(found.start() - 4, 0), found.start()):
-                    address = text[start.start() : found.end()]
-                    if _is_private_address(address) and not text[found.end() : found.end() + 1].isalnum():
-                        alias = self._addresses.setdefault(address, f"<address-{len(self._addresses) + 1}>")
-                        yield _Span(start.start(), found.end(), alias)
-        for found in _EMAIL.finditer(text):
-            if name := re.compile(r"[\w.+-]+$").search(text, max(found.start() - 64, 0), found.start()):
-                yield _Span(name.start(), found.end(), MASK)
+        places = [("address", span) for span in network.addresses(text)]
+        places += [("host", span) for domain in self._domains for span in network.hosts(text, domain)]
+        for kind, (start, end) in places:
+            seen = self._numbers[kind]
+            yield _Span(start, end, f"<{kind}-{seen.setdefault(text[start:end].lower(), len(seen) + 1)}>")
+        yield from (_Span(*span, MASK) for span in (*network.mailboxes(text), *network.passwords(text)))
 
 
 def _occurrences(text: str, form: str, alias: str, *, whole_word: bool = False) -> Iterator[_Span]:
@@ -215,16 +215,3 @@ def _logged_variables(text: str) -> Iterator[_Span]:
             if not is_harmless(found[1]):
                 yield _Span(blob.start(1) + found.start(2), blob.start(1) + found.end(2), MASK)
     yield from (_Span(*found.span(1), MASK) for found in _BINARY_BLOB.finditer(text))
-
-
-def _is_private_address(text: str) -> bool:
-    """An IP or MAC address that says something about the user's network."""
-    if text.count(":") == 5 and len(text) == 17:
-        return True
-    if ":" in text and (("::" not in text and text.count(":") != 7) or not any(c.isdigit() for c in text)):
-        return False
-    try:
-        address = ipaddress.ip_address(text)
-    except ValueError:
-        return False
-    return not (address.is_loopback or address.is_unspecified)

@@ -3,10 +3,12 @@
 import hashlib
 import os
 import pwd
+import re
 from dataclasses import replace
 from pathlib import Path
 
 from nsysdoc.bundle.format import Packing, Written
+from nsysdoc.bundle.network import owners_domain
 from nsysdoc.bundle.write import write_bundle
 from nsysdoc.config import Settings
 from nsysdoc.errors import BundleError
@@ -40,7 +42,10 @@ def _aliases(record: Record) -> dict[str, str]:
     users = [environment.get(variable, "") for variable in ("USER", "LOGNAME", "SUDO_USER")]
     user, home = bounded(lambda: _account(record.host.uid), 1.0, ("", ""))  # a lookup through LDAP can hang
     folders = {environment.get("PWD", ""): "<cwd>", proc.link("/proc/self/cwd"): "<cwd>"}
+    searched = re.findall(r"^(?:search|domain)\s(.*)", proc.read("/etc/resolv.conf"), re.MULTILINE)
+    domains = filter(None, map(owners_domain, (name.partition(".")[2], *" ".join(searched).split())))
     return {
+        **{f".{domain}": "" for domain in domains},
         **folders,
         **dict.fromkeys((home, environment.get("HOME", "").rstrip("/")), "<home>"),
         **dict.fromkeys((user, *users), "<user>"),

@@ -1,0 +1,71 @@
+"""Finding what tells of the user's network: addresses, hosts of its domain, and whoever stands before an @."""
+
+import ipaddress
+import re
+from collections.abc import Iterator
+
+# Each pattern starts at a fixed character, which is fast, and what comes before is then read backwards.
+_ADDRESSES = (
+    (re.compile(r"\.\d{1,3}\.\d{1,3}\.\d{1,3}(?!\.?\d)"), re.compile(r"(?<![A-Za-z\d.])\d{1,3}$|(?<=\\000)\d{1,3}$")),
+    (
+        re.compile(r":[0-9a-fA-F]{0,4}:[0-9a-fA-F]{0,4}:[0-9a-fA-F:]*|::[0-9a-fA-F:]+"),
+        re.compile(r"(?<![\w:])[0-9a-fA-F]{0,4}$"),
+    ),
+)
+_MAILBOX = (re.compile(r"@[A-Za-z0-9-]{1,63}(?:\.[A-Za-z0-9-]{1,63}){0,5}\.[a-z]{2,10}\b"), re.compile(r"[\w.+-]+$"))
+_PASSWORD = (re.compile(r"@(?!sha\d)(?=\w)"), re.compile(r"""(?<=\w:)[^\s:/@"'\\]{3,}$"""))
+_OWNED = re.compile(r"[\w-]+\.(?:(?:ac|co|com|edu|go|gov|ne|net|or|org)\.[a-z]{2}|[a-z]{2,})$")
+_LABELS = re.compile(r"(?:[A-Za-z0-9][A-Za-z0-9-]*\.)*$")
+
+Span = tuple[int, int]
+
+
+def addresses(text: str) -> Iterator[Span]:
+    for tail, head in _ADDRESSES:
+        for start, found in _read_backwards(text, tail, head, 4):
+            if _is_private(text[start : found.end()]) and not text[found.end() : found.end() + 1].isalnum():
+                yield start, found.end()
+
+
+def mailboxes(text: str) -> Iterator[Span]:
+    return ((start, found.end()) for start, found in _read_backwards(text, *_MAILBOX, 64))
+
+
+def passwords(text: str) -> Iterator[Span]:
+    """Of `user:password@host`."""
+    return ((start, found.start()) for start, found in _read_backwards(text, *_PASSWORD, 128))
+
+
+def hosts(text: str, domain: str) -> Iterator[Span]:
+    for spelling in (domain.lower(), domain.upper()):
+        for start, found in _read_backwards(text, re.compile(rf"{re.escape(spelling)}(?![A-Za-z\d])"), _LABELS, 200):
+            yield start, found.end()
+
+
+def owners_domain(name: str) -> str:
+    """`example.com` of `gpu7.lab.example.com`, and `example.co.uk` likewise. Empty if the name has none."""
+    found = re.search(
+        r"[\w-]+\.(?:(?:ac|co|com|edu|go|gov|ne|net|or|org)\.[a-z]{2}|[a-z]{2,})$", name.lower().strip(".")
+    )
+    return found[0] if found else ""
+
+
+def _read_backwards(
+    text: str, tail: re.Pattern[str], head: re.Pattern[str], reach: int
+) -> Iterator[tuple[int, re.Match[str]]]:
+    for found in tail.finditer(text):
+        if start := head.search(text, max(found.start() - reach, 0), found.start()):
+            yield start.start(), found
+
+
+def _is_private(text: str) -> bool:
+    """An IP or MAC address that says something about the user's network."""
+    if text.count(":") == 5 and len(text) == 17:
+        return True
+    if ":" in text and (("::" not in text and text.count(":") != 7) or not any(c.isdigit() for c in text)):
+        return False
+    try:
+        address = ipaddress.ip_address(text)
+    except ValueError:
+        return False
+    return not (address.is_loopback or address.is_unspecified)
