@@ -21,8 +21,9 @@ from nsysdoc.render import markdown
 SAMPLE = DATA / "bundle-format-1.tar.gz"
 
 
-def explain(*paths):
-    done = subprocess.run([*NSYSDOC, "explain", *map(str, paths)], capture_output=True, text=True, timeout=120)
+def explain(*paths, stdin=None):
+    argv = [*NSYSDOC, "explain", *map(str, paths)]
+    done = subprocess.run(argv, input=stdin, capture_output=True, text=True, timeout=120)
     assert "Traceback" not in done.stderr
     return Ran(done.returncode, done.stdout, done.stderr)
 

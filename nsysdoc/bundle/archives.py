@@ -8,10 +8,12 @@ import zipfile
 import zlib
 from collections.abc import Iterator
 from pathlib import Path
-from typing import IO, Any
+from tempfile import TemporaryFile
+from typing import IO, Any, cast
 
 from nsysdoc.errors import BundleError
 
+STDIN = Path("-")
 MAX_BYTES = 1 << 30  # after expansion
 MAX_MEMBERS = 20_000
 MAX_READ = 32 << 20  # in one piece: a record, an archive's header, an archive within an archive
@@ -35,20 +37,39 @@ class _Budget:
 class _Unzipped(gzip.GzipFile):
     """tarfile reads a header in one piece, however large it claims to be."""
 
+    def __init__(self, file: Any, budget: _Budget | None = None) -> None:
+        super().__init__(fileobj=file, mode="rb")
+        self._budget = budget
+
     def read(self, size: int | None = -1) -> bytes:
         if size is None or not 0 <= size <= MAX_READ + 1 or self.tell() > MAX_BYTES + MAX_READ:
             raise tarfile.ReadError("it expands beyond all reason")
-        return super().read(size)
+        data = super().read(size)
+        if self._budget:
+            self._budget.spend(len(data))
+        return data
 
 
 def members(path: Path) -> Iterator[Member]:
     """Each regular file, to be read before the next is asked for. Links and devices are passed over."""
     budget = _Budget(path)
-    if path.is_dir():
+    for name, file in _stored(path, budget):
+        is_packed = name.endswith(".gz") and not name.endswith(".tar.gz")
+        yield name, cast(IO[bytes], _Unzipped(file, budget)) if is_packed else file
+
+
+def _stored(path: Path, budget: _Budget) -> Iterator[Member]:
+    if path == STDIN or path.is_fifo():
+        with open(0 if path == STDIN else path, "rb", closefd=path != STDIN) as stream, TemporaryFile() as copy:
+            while data := stream.read(1 << 20):
+                budget.spend(copy.write(data))
+            copy.seek(0)
+            yield from _file(copy, 0, _Budget(path), depth=0)
+    elif path.is_dir():
         yield from _folder(path, budget)
     elif path.is_file():
         with path.open("rb") as file:
-            yield from _file(path.name, file, path.stat().st_size, budget, depth=0)
+            yield from _file(file, path.stat().st_size, budget, depth=0)
     else:
         raise BundleError(f"{path} {'is not a file or folder' if path.exists() else 'does not exist'}")
 
@@ -72,18 +93,18 @@ def _folder(path: Path, budget: _Budget) -> Iterator[Member]:
                     yield str(child.relative_to(path)), file
 
 
-def _file(name: str, file: Any, size: int, budget: _Budget, depth: int) -> Iterator[Member]:
+def _file(file: Any, size: int, budget: _Budget, depth: int) -> Iterator[Member]:
     start = file.read(262)
     file.seek(0)
     if start.startswith((b"PK\x03\x04", b"PK\x05\x06")):
         yield from _zip(file, budget, depth)
         return
-    stream: Any = _Unzipped(fileobj=file) if start.startswith(b"\x1f\x8b") else file
+    stream: Any = _Unzipped(file) if start.startswith(b"\x1f\x8b") else file
     start = stream.read(262)
     stream.seek(0)
     if start[257:] != b"ustar":
         budget.spend(size)
-        yield name, stream
+        yield "", stream
         return
     with tarfile.open(fileobj=stream, mode="r:") as archive:
         for member in archive:
@@ -104,6 +125,6 @@ def _zip(file: Any, budget: _Budget, depth: int) -> Iterator[Member]:
             with archive.open(entry) as data:
                 # Forums that refuse .tar.gz make people zip it.
                 if entry.filename.endswith((".tar.gz", ".tgz")) and not depth and entry.file_size <= MAX_READ:
-                    yield from _file(entry.filename, io.BytesIO(data.read()), entry.file_size, budget, depth + 1)
+                    yield from _file(io.BytesIO(data.read()), entry.file_size, budget, depth + 1)
                 else:
                     yield entry.filename, data

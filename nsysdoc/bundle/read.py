@@ -1,37 +1,43 @@
-"""Reading what users send: a bundle, or nsys's raw logs."""
+"""Reading what users send: a bundle, nsys's raw logs, or what it printed."""
 
 import codecs
 import io
+import json
 import posixpath
 import re
+from collections import deque
 from dataclasses import dataclass
 from pathlib import Path
-from typing import IO, TypeVar
+from typing import IO, TypeVar, cast
 
 import msgspec
 from msgspec.structs import replace
 
 from nsysdoc.bundle import archives, format, recordings
 from nsysdoc.errors import BundleError
+from nsysdoc.experiment.console_text import is_of_nsys
 from nsysdoc.faults.core.replay import replayed
 from nsysdoc.model.record import Record
 from nsysdoc.model.trial import LogFacts, Trial
-from nsysdoc.nsys.log import HEADER, LogReader
+from nsysdoc.nsys.log import LogReader
+from nsysdoc.nsys.sent_log import MAX_PROCESSES, SentLog
 
 T = TypeVar("T")
 MAX_LINE = 1 << 16
 MAX_TRIALS = 1000
 _RECORDING = re.compile(rf"(?:^|/)trials/(\d{{1,4}})/{re.escape(format.RECORDING)}$")
 _SNIFF = 1 << 16
+_PRINTED_LINES, _PRINTED_WIDTH, _MAX_PRINTED = 5000, 1000, 64  # so many lines from each end of so many files
 
 
 @dataclass(frozen=True)
 class Received:
-    """A bundle has a record; anything else has logs."""
+    """A bundle has a record; anything else has logs, or what nsys printed."""
 
     path: Path
     record: Record | None = None
     logs: tuple[LogReader, ...] = ()
+    printed: tuple[str, ...] = ()
 
     @property
     def has_cli(self) -> bool:
@@ -51,6 +57,7 @@ class Received:
 def read(path: Path) -> Received:
     documents: dict[str, bytes] = {}
     logs: list[LogReader] = []
+    printed: list[str] = []
     recorded: dict[int, bytes] = {}
     if path.name in format.DOCUMENTS and path.is_file():  # some quote a few lines of a log, which would mislead
         raise BundleError(f"{path} is only one part of a bundle", "Name the .tar.gz, or the folder that it unpacks to.")
@@ -64,19 +71,19 @@ def read(path: Path) -> Received:
                 recorded[int(number[1])] = file.read(recordings.MAX_BYTES + 1)
                 if sum(map(len, recorded.values())) > recordings.MAX_BYTES:
                     raise BundleError(f"{path}: its recordings are larger than {recordings.MAX_BYTES >> 20} MB")
-            elif format.MANIFEST not in documents and (log := _log(file)):
-                logs.append(log)
+            elif format.MANIFEST not in documents and posixpath.basename(name) not in format.DOCUMENTS:
+                _read_text(file, logs, printed)
     except Exception as error:
         raise archives.as_bundle_error(path, error) or error from None
     if format.MANIFEST in documents and (format.RECORD in documents or not logs):
         record = _record(path, documents)
         return Received(path, replace(record, trials=tuple(_replayed(path, t, recorded) for t in record.trials)))
-    if not logs:
+    if not logs and not printed:
         raise BundleError(
-            f"{path} holds neither a bundle nor a log of nsys",
+            f"{path} holds neither a bundle nor a log of nsys, and nothing that nsys is known to print",
             "Logs are named nsight-sys-PID.log. For a report or a trace, use `nsysdoc analyze`.",
         )
-    return Received(path, logs=tuple(logs))
+    return Received(path, logs=tuple(logs), printed=tuple(printed))
 
 
 def _replayed(path: Path, trial: Trial, recorded: dict[int, bytes]) -> Trial:
@@ -125,26 +132,23 @@ def _decode(path: Path, name: str, documents: dict[str, bytes], shape: type[T]) 
         raise BundleError(f"{path} is damaged: {name}: {error}", "Ask for it again.") from None
 
 
-def _log(file: IO[bytes]) -> LogReader | None:
-    """Known by content. Windows may have made it UTF-16, and changed its line ends."""
-    start = file.read(_SNIFF)
-    encoding = "utf-8-sig"
-    if start.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-        encoding = "utf-16"
-    elif start[:200].count(0) > 60:
-        encoding = "utf-16-le" if start[0] else "utf-16-be"
-    text = start.decode(encoding, errors="replace")
-    if not HEADER.search(text) or text.startswith("# Nsight Systems"):  # a post quotes only a few lines
-        return None
-    reader = LogReader()
-    decoder = io.IncrementalNewlineDecoder(codecs.getincrementaldecoder(encoding)("replace"), translate=True)
-    pending, data = "", start
-    while data:
-        *lines, pending = (pending[:MAX_LINE] + decoder.decode(data)).split("\n")
-        for line in lines:
-            reader.feed(line)
-        data = file.read(1 << 20)
-    pending += decoder.decode(b"", final=True)
-    reader.feed(pending)
-    reader.cut_off = bool(pending.strip())
-    return reader if reader.records else None
+def _read_text(file: IO[bytes], logs: list[LogReader], printed: list[str]) -> None:
+    """Adds to one of the lists, if the file is a log or nsys's terminal output. Each is known by its content."""
+    with io.BufferedReader(cast(io.RawIOBase, file), _SNIFF) as buffered:
+        start = buffered.peek(_SNIFF)
+        encoding = json.detect_encoding(start)  # Windows saves a terminal's text as UTF-16
+        head = start.decode(encoding, errors="replace")
+        if head.startswith("# Nsight Systems") or head.count("\0") > 100:  # a post quotes only a few lines
+            return
+        text, log = io.TextIOWrapper(buffered, encoding, errors="replace"), SentLog()
+        first: list[str] = []
+        last: deque[str] = deque(maxlen=_PRINTED_LINES)
+        while line := text.readline(MAX_LINE):
+            log.feed(line)
+            if len(logs) + len(log.readers) > MAX_PROCESSES:
+                raise BundleError(f"the logs are of more than {MAX_PROCESSES} processes", "Ask for those of one run.")
+            if not log.readers:
+                (first if len(first) < _PRINTED_LINES else last).append(line[:_PRINTED_WIDTH].rstrip())
+    logs += log.readers
+    if not log.readers and len(printed) < _MAX_PRINTED and is_of_nsys(whole := "\n".join((*first, *last))):
+        printed.append(whole)

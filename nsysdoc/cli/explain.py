@@ -12,11 +12,11 @@ _SHOWN = 12
 
 def explain(
     paths: Annotated[
-        list[Path], typer.Argument(metavar="PATH", help="Bundles; or a folder, archive or file of nvlogs.")
+        list[Path], typer.Argument(metavar="PATH", help="Bundles, nsys's logs or what it printed; - is stdin.")
     ],
     as_json: options.Json = False,
 ) -> None:
-    """Diagnose bundles or raw logs again, with no nsys or GPU. Nothing in them is ever run.
+    """Diagnose from bundles, logs or terminal output, with no nsys or GPU. Nothing in them is ever run.
 
     With two, GOOD BAD, it shows what differs. With the bundles of many ranks, it names the odd ones.
     """

@@ -11,6 +11,7 @@ from nsysdoc.config import default_settings
 from nsysdoc.errors import BundleError, UsageError
 from nsysdoc.experiment import compare
 from nsysdoc.experiment.compare import Difference, Group, Member
+from nsysdoc.experiment.console_text import explain_printed
 from nsysdoc.experiment.many_ranks import across_ranks
 from nsysdoc.experiment.raw_logs import explain_logs
 from nsysdoc.experiment.verdict import diagnose
@@ -42,7 +43,7 @@ def explain_all(paths: Sequence[Path]) -> Explanation:
         raise BundleError(warnings[0].removeprefix("left out: "), "None of the others could be read either.")
     members = [Member(str(one.path), one.record, answer) for one, answer in received if one.record]
     if not members and (len(received) != 2 or not all(one.has_cli for one, _ in received)):
-        return Explanation(explain_logs([log for one, _ in received for log in one.logs]), warnings=warnings)
+        return Explanation(_of_texts([one for one, _ in received]), warnings=warnings)
     if len(received) == 1:
         return Explanation(_with_rank(members[0]), members[0].name, warnings=warnings)
     ranked = [member for member in members if member.record.host.rank]
@@ -69,9 +70,22 @@ def _with_rank(member: Member) -> Answer:
     )
 
 
+def _of_texts(received: Sequence[Received]) -> Answer:
+    """The logs say how far nsys came, and what it printed often says why."""
+    logs, printed = [log for one in received for log in one.logs], [text for one in received for text in one.printed]
+    if not printed:
+        return explain_logs(logs)
+    said = explain_printed(printed)
+    if not any(one.has_cli for one in received):
+        return said
+    answer = explain_logs(logs)
+    named = () if answer.verdict is Verdict.HEALTHY or said.verdict is Verdict.INCONCLUSIVE else said.findings
+    return replace(answer, findings=(*named, *answer.findings))
+
+
 def _answer(received: Received) -> Answer:
     if received.record is None:
-        return explain_logs(received.logs)
+        return _of_texts([received])
     try:
         return diagnose(received.record, default_settings())
     except (LookupError, ValueError, ArithmeticError, StopIteration) as error:

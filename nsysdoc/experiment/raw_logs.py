@@ -42,14 +42,14 @@ def _length(log: LogReader) -> float:
 def _run(cli: LogReader, agents: list[LogReader]) -> Answer:
     facts, phase = cli.facts(), cli.phase or Phase.PREFLIGHT
     nsys = f"nsys {facts.version}".strip()
-    if facts.reports and facts.finished:
+    if facts.reports and facts.finished and not facts.misplaced:
         ending = "; the program itself ended with an error or a signal" if facts.app_failed else ""
         return Answer(Verdict.HEALTHY, None, f"{nsys} ran to its end and wrote a report{ending}")
     errors = tuple(f"logged: {_text(error)}" for error in facts.errors[-2:])
     verdict, found = _ended(cli) if cli.fatal or facts.finished else _stopped(cli, agents, errors)
     summary = {
         Verdict.FAILURE: f"{nsys} failed in {phase}",
-        Verdict.NO_REPORT: f"{nsys} ended without a report",
+        Verdict.NO_REPORT: f"{nsys} ended without a report where it was asked for",
         Verdict.HANG: f"{nsys} got no further than {phase}",
         Verdict.INCONCLUSIVE: f"the log of {nsys} ends in {phase}",
     }[verdict]
@@ -72,6 +72,9 @@ def _ended(cli: LogReader) -> tuple[Verdict, Finding]:
     if not cli.phase or cli.phase.before_app:
         title = "The session shut down before the program was started"
         return Verdict.FAILURE, Finding("launch-failed", title, Confidence.CONFIRMED, (), "")
+    if cli.facts().misplaced:
+        title = "The file that -o names could not be made, so the report went to TMPDIR under a random name"
+        return Verdict.NO_REPORT, Finding("output-path", title, Confidence.CONFIRMED, cli.facts().reports[-1:], "")
     title = "Collection never began: a delay or capture range was not reached"
     title = "The raw data was never imported" if cli.facts().collected else title
     return Verdict.NO_REPORT, Finding("no-report-logged", title, Confidence.LIKELY, (), "")

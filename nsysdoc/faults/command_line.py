@@ -232,3 +232,31 @@ def exec_failed(seen: Evidence) -> Sign | None:
 @family.trait
 def version(host: Host) -> Iterator[Trait]:
     yield Trait("the nsys version", host.nsys.version, 70)
+
+
+family.prints(
+    "unknown-flag",
+    r"unrecognised option '(?P<flag>-[^'=]+)(?=(?s:.{0,300})nsys)",
+    Verdict.FAILURE,
+    "This nsys has no flag {flag}",
+)
+family.prints(
+    "refused-value",
+    r"(?:Illegal |option '(?=.*more than once))(?P<flag>--[\w-]+)(?=(?s:.{0,2000})nsys)",
+    Verdict.FAILURE,
+    "nsys refuses {flag} as it was given",
+)
+family.prints(
+    "program-missing",
+    r"Executable '(?P<program>.*)' not found in current directory",
+    Verdict.FAILURE,
+    "There is no `{program}` on PATH",
+    "Install it, or give its full path.",
+)
+family.prints(
+    "nsys-is-a-stub",
+    r"Nsight Systems .* hasn't been installed",
+    Verdict.FAILURE,
+    "The nsys on PATH is only the CUDA Toolkit's stub",
+    "Install it from https://developer.nvidia.com/nsight-systems",
+)

@@ -144,3 +144,11 @@ def virtual_gpu(host: Host) -> Iterator[Check]:
     if virtual := [name for name in host.gpus if re.search(r"^GRID |-\d+[ABCQ]$", name)]:
         detail = f"{virtual[0]} is virtual; without a profiler grant, sessions can crash or reports be corrupt"
         yield Check("vGPU", CheckStatus.WARNING, detail, "Ask the host's owner to enable profiling for this VM.")
+
+
+family.prints(
+    "sanitizer-load-order",
+    _LOAD_ORDER,
+    Verdict.FAILURE,
+    "Your program is built with ASan, which refuses to start behind the library that nsys preloads",
+)

@@ -119,3 +119,6 @@ def nsys_stopped(seen: Evidence) -> Sign | None:
         return None
     values = {"victim": _NAMES[held.role], "pid": str(held.pid)}
     return Sign([f"{held.name} {held.pid} is stopped"], values, mechanism_seen=True, hopeless=True)
+
+
+family.prints("agent-lost", "Connection to Agent (?:is )?lost", Verdict.NO_REPORT, "nsys's agent died")

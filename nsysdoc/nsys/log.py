@@ -21,7 +21,8 @@ _AGENT_API = {
 }
 _STATE = re.compile(r"State transits: \w+->(\w+)|Agent state: (\w+)")
 _EXEC_FAILED = re.compile(r"^F[\d:.]{12}\|quadd_process_launcher_executable\|[^\n]{0,120}?\[Exec\]:", re.MULTILINE)
-_FIELD = re.compile(r'\s+(\w+): "?(.*?)"?$')
+_FIELD = re.compile(r'\b(\w+): (?:"(.*)"|([\w.-]+))$')
+_MAX_FIELD = 4096
 # The line that should come next in each phase, and what it means.
 AWAITED = {
     Phase.PREFLIGHT: ("Launch agent with 75 sec timeout.", "nsys has finished its checks"),
@@ -66,7 +67,7 @@ class LogReader:
         self.harmless: Counter[Harmless] = Counter()
         self._version = self._last = self._block = self._session = ""
         self._collected = self._app_failed = self._finished = self._in_status = self._misplaced = False
-        self._app_code = self._ranges = 0
+        self._app_code = self._ranges = self._depth = 0
         self.results = 0  # how many reports nsys has finished
         self._importer_said = ""
         self.progress = 0  # of the import, in percent
@@ -128,6 +129,7 @@ class LogReader:
         self.records += 1
         self._last = line.rstrip()[:400]
         self._in_status = logger == "quadd_agent_controller" and text.startswith("AgentStatus")
+        self._depth = 0
         if severity != "I":
             self._complaint(severity, text)
         if logger == "quadd_daemon" and text.startswith("NSys version[") and self.phase is None:
@@ -180,8 +182,10 @@ class LogReader:
             self._reach(Phase.APP_EXIT if self.app_ended else Phase.APP_RUN)
 
     def _status(self, line: str) -> None:
-        if line.endswith(" {") and not line.startswith(" "):
-            self._block = line[:-2]
+        """Read by its braces and from the end of each line, since a log that was sent may have anything in front."""
+        self._depth += line.endswith(" {") - line.endswith("}")
+        if line.endswith(" {") and self._depth == 1:
+            self._block = "".join(re.findall(r"\w+$", line[-80:-2]))
             self.steps += 1
             self._finished |= self._block == "result_ready"
             self.results += self._block == "result_ready"
@@ -190,8 +194,8 @@ class LogReader:
                 self.app_ended = True
                 if self.phase is Phase.APP_RUN:
                     self._reach(Phase.APP_EXIT)
-        elif field := _FIELD.match(line[:4096]):
-            self._field(*field.groups())
+        elif field := _FIELD.search(line if len(line) < _MAX_FIELD else f'{line[:_MAX_FIELD]}"'):
+            self._field(field[1], field[2] or field[3] or "")
 
     def _field(self, name: str, value: str) -> None:
         if self._block == "process_exit":

@@ -64,6 +64,17 @@ class Rule:
     about_line: bool = False  # nsys refused the flags or the program, so no stand-in trial can add anything
 
 
+class Printed(NamedTuple):
+    """A fault as it shows in nsys's terminal output, when nothing else is known of the run."""
+
+    id: str
+    pattern: str  # its named groups fill the title
+    verdict: Verdict
+    title: str
+    advice: str
+    only_if_last: bool = False  # it means nothing once nsys has gone on to the report
+
+
 class Trait(NamedTuple):
     """A fact about a machine, by which one that works may differ from one that does not."""
 
@@ -99,6 +110,7 @@ class Family:
     forewarnings: list[Warnings] = field(default_factory=list)
     log_rules: list[LogRule] = field(default_factory=list)
     log_hints: dict[str, str] = field(default_factory=dict)  # a pattern for a log's last line, and what it may mean
+    printed: list[Printed] = field(default_factory=list)
 
     def stall(
         self, name: str, *, needs_nsys: bool = False, retry_limits: Callable[[Retry], dict[str, float]] = lambda _: {}
@@ -135,6 +147,14 @@ class Family:
 
         self.words.append(text)
         self.rules.append(Rule(name, sign, stated=not hearsay, hearsay=hearsay, **fields))
+        self.prints(name, re.escape(text), Verdict.INCONCLUSIVE if hearsay else Verdict.FAILURE)
+
+    def prints(
+        self, name: str, pattern: str, verdict: Verdict, title: str = "", advice: str = "", **more: bool
+    ) -> None:
+        """How the rule of that name shows on a terminal. Without a title or advice, the rule's own are used."""
+        rule = next(rule for rule in self.rules if rule.id == name)
+        self.printed.append(Printed(name, pattern, verdict, title or rule.title, advice or rule.advice, **more))
 
     def check(self, place: int) -> Callable[[Checks], Checks]:
         """Lines for `nsysdoc check`, which shows them in the order of their `place`."""

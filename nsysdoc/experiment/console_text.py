@@ -1,0 +1,58 @@
+"""What nsys's terminal output alone can show. The program prints to the same terminal, so nothing is confirmed."""
+
+import re
+from collections.abc import Iterator, Sequence
+
+from nsysdoc.faults.core.catalog import families
+from nsysdoc.model.answer import Answer
+from nsysdoc.model.terms import Confidence, Finding, Verdict
+
+_BEGAN = re.compile(r"Collecting data\.\.\.|Processing events\.\.\.|Generating '.*\.qdstrm'|Capture range started")
+_WROTE = re.compile(r"Generated:\s*\n.*\.(?:nsys-rep|qdrep)$", re.MULTILINE)
+_PROGRAM_FAILED = re.compile(r"[Tt]arget application (?:terminated with signal|returned .*exit code) [1-9].*")
+_TYPED = re.compile(r"\bnsys (?:profile|launch) ")
+_NEXT_STEP = "`nsysdoc diagnose -- YOUR COMMAND` on that machine can prove the cause and find a command that works."
+_SUMMARIES = {
+    Verdict.HANG: "nsys does not end",
+    Verdict.FAILURE: "nsys, or the program under it, fails",
+    Verdict.NO_REPORT: "nsys ends without a usable report where it was asked for",
+    Verdict.INCOMPLETE_REPORT: "nsys writes a report, but data may be missing from it",
+    Verdict.INCONCLUSIVE: "something may be wrong",
+}
+
+
+def is_of_nsys(text: str) -> bool:
+    return bool(_BEGAN.search(text) or _WROTE.search(text) or _TYPED.search(text) or any(_known_faults(text)))
+
+
+def explain_printed(texts: Sequence[str]) -> Answer:
+    """Of several, the first that went wrong."""
+    return min(map(_explained, texts), key=lambda one: (one.verdict is Verdict.HEALTHY, not one.findings))
+
+
+def _explained(text: str) -> Answer:
+    if found := sorted(_known_faults(text), key=lambda pair: pair[0] is Verdict.INCONCLUSIVE):
+        verdict, findings = found[0][0], tuple(finding for _, finding in found)
+        return Answer(verdict, None, f"by what was printed, {_SUMMARIES[verdict]}", findings)
+    last_run = text[max((match.start() for each in (_BEGAN, _TYPED) for match in each.finditer(text)), default=0) :]
+    if failed := _PROGRAM_FAILED.search(text):
+        title, evidence = "The program failed; the text cannot show whether it does so without nsys too", failed[0]
+    elif _WROTE.search(last_run) and text.count("Collecting data...") <= len(_WROTE.findall(text)):
+        return Answer(
+            Verdict.HEALTHY, None, "nsys says that it wrote a report; `nsysdoc analyze` on it shows what it holds"
+        )
+    else:
+        title = "A stuck run, one that was still going and a shortened text all look like this"
+        evidence = "nsys never says `Generated:` with the name of a report"
+    finding = Finding("output-ends", title, Confidence.POSSIBLE, (evidence[:240],), _NEXT_STEP)
+    return Answer(Verdict.INCONCLUSIVE, None, "what was printed names no known fault", (finding,))
+
+
+def _known_faults(text: str) -> Iterator[tuple[Verdict, Finding]]:
+    for printed in (printed for family in families() for printed in family.printed):
+        found = re.search(printed.pattern, text)
+        if found and not (printed.only_if_last and "Generated:" in text[found.end() :]):
+            line = text[text.rfind("\n", 0, found.end()) + 1 :].partition("\n")[0].strip()
+            title, evidence = printed.title.format_map(found.groupdict()), (f"it printed: {line[:240]}",)
+            advice = f"{printed.advice} {_NEXT_STEP}"
+            yield printed.verdict, Finding(printed.id, title, Confidence.LIKELY, evidence, advice)
