@@ -1,3 +1,37 @@
-"""A wrapper and hang doctor for NVIDIA Nsight Systems."""
+"""A wrapper and hang doctor for NVIDIA Nsight Systems.
+
+`diagnose`, `check`, `explain` and `analyze` return what those commands print with --json. They, their results and
+their errors are public; every module is internal.
+"""
+
+from nsysdoc.errors import (
+    BundleError,
+    ConfigError,
+    HostError,
+    NsysdocError,
+    NsysNotFoundError,
+    TraceError,
+    UsageError,
+)
 
 __version__ = "0.1.0"
+__all__ = [
+    "BundleError", "CheckResult", "ConfigError", "Diagnosis", "Explanation", "HostError", "NsysNotFoundError",
+    "NsysdocError", "TraceAnalyses", "TraceError", "UsageError", "analyze", "check", "diagnose", "explain",
+]  # fmt: skip
+
+TYPE_CHECKING = False  # even `typing` would slow the import
+if TYPE_CHECKING:
+    from nsysdoc.api import analyze, check, diagnose, explain
+    from nsysdoc.model.results import CheckResult, Diagnosis, Explanation, TraceAnalyses
+else:
+
+    def __getattr__(name: str) -> object:
+        if name not in __all__:
+            raise AttributeError(f"module 'nsysdoc' has no attribute {name!r}")
+        from nsysdoc import api
+
+        return getattr(api, name)
+
+    def __dir__() -> list[str]:
+        return [*__all__, "__version__"]

@@ -9,6 +9,9 @@ from nsysdoc.errors import NsysdocError
 
 
 def _run(arguments: list[str]) -> int:
+    from nsysdoc.host.inherited import take_over_process
+
+    take_over_process()
     if os.path.basename(os.environ.pop("_NSYSDOC_CALLED_AS", sys.argv[0])) == "nsys":  # the single file says so
         from nsysdoc.cli import link
 

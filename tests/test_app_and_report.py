@@ -42,7 +42,7 @@ def test_slow_or_odd_is_not_stuck(lab, source):
 @pytest.mark.parametrize(
     ("source", "options", "reason"),
     [
-        ("import time; time.sleep(3)\n" + SERVER, [], "serving"),
+        ("import time; time.sleep(3)\n" + SERVER, [], "no request was sent"),
         ("print('up on 8000', flush=True)\nwhile True: pass", ["--ready", r"up on \d+"], "ready"),
         ("import time\nwhile True: print(time.time(), flush=True); time.sleep(0.1)", ["--observe", "2"], "working"),
     ],
@@ -168,7 +168,7 @@ def test_the_agent_is_killed(lab):
         "    except OSError: pass\ntime.sleep(0.5)"
     )
     answer = lab.diagnose(options=["--max-runs", "2"])
-    assert (answer["verdict"], ids(answer), answer["app_runs"]) == ("no-report", ["agent-lost"], 2)
+    assert (answer["verdict"], ids(answer), answer["app_runs"]) == ("no-report", ["nsys-killed", "agent-lost"], 2)
 
 
 @pytest.mark.parametrize(
@@ -229,7 +229,7 @@ def test_a_silent_symbol_server(lab):
 def test_nsys_launcher_is_killed(lab):
     lab.app("import os, time; time.sleep(0.5); os.kill(os.getppid(), 9); time.sleep(600)")
     answer = lab.diagnose("nsys", *PROFILE, "python", "main.py", options=["--max-runs", "1"])
-    assert (answer["verdict"], ids(answer)) == ("hang", ["launcher-died"])
+    assert (answer["verdict"], ids(answer)) == ("hang", ["launcher-died", "nsys-killed"])
 
 
 def test_a_second_profiler_is_noted(lab):

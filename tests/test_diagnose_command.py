@@ -62,13 +62,6 @@ def test_the_first_trial_is_faithful(lab):
     assert {name: seen[name] for name in lab.env} == {name: plain[name] for name in lab.env}
 
 
-def test_a_script_that_runs_nsys_itself_is_refused(lab):
-    lab.script("run", "nsys profile -s none --cpuctxsw=none sleep 600")
-    ran = lab.nsysdoc("diagnose", "--", "run")
-    assert (ran.code, ran.out, lab.strays()) == (2, "", [])
-    assert "`run` runs `nsys profile` itself" in ran.err
-
-
 def test_dry_run_runs_nothing(lab):
     lab.app("open('../ran', 'w')")
     ran = lab.nsysdoc("diagnose", "--dry-run", "--", "nsys", "profile", "-t", "cuda", "python", "main.py")

@@ -168,7 +168,7 @@ def test_any_tampered_record_gives_an_answer_or_a_clear_error(tmp_path, data):
         tmp_path / "b.tar.gz", {"manifest.json": files["manifest.json"], "record.json": json.dumps(record).encode()}
     )
     try:
-        assert explain_all([path]).answer.summary
+        assert explain_all([path]).summary
     except BundleError as error:
         assert "damaged" in str(error)
 

@@ -18,7 +18,7 @@ PREFIXES = ["", "    ", "\t", "> ", ">> ", "2026-01-02T15:10:23.1234Z ", "[pod/a
 
 def answer_of(tmp_path, text, encoding="utf-8"):
     (tmp_path / "sent").write_bytes(text.encode(encoding))
-    return explain_all([tmp_path / "sent"]).answer
+    return explain_all([tmp_path / "sent"])
 
 
 @settings(max_examples=40)

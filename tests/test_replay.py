@@ -20,15 +20,16 @@ from nsysdoc.faults.core.replay import replayed
 from nsysdoc.model.job import Job
 from nsysdoc.model.process import Process, Role, Sample, Session
 from nsysdoc.model.record import Record
+from nsysdoc.model.results import dumps
 from nsysdoc.model.terms import Phase
 from nsysdoc.observe import recorder
-from nsysdoc.render import html, jsondoc, markdown
+from nsysdoc.render import html, markdown
 
 CRITERIA = default_settings().limits.criteria()
 
 
 def answer_to(record):
-    return json.loads(jsondoc.dumps(jsondoc.of_answer(diagnose(record, default_settings()), None)))
+    return json.loads(dumps(diagnose(record, default_settings())))
 
 
 @pytest.mark.parametrize("name", replay.names())

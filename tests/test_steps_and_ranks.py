@@ -3,9 +3,8 @@
 import pytest
 from traces import command, edited, ids, of, path_of, torch_trace
 
-from nsysdoc.commands.analyze import analyze_all
+import nsysdoc
 from nsysdoc.errors import TraceError
-from nsysdoc.trace.analysis import Question
 
 ALL_REDUCE = "ncclDevKernel_AllReduce_Sum_f32_RING_LL"
 SECOND_PROCESS = """
@@ -82,7 +81,7 @@ def test_a_hang_names_the_collective_and_the_rank_that_is_behind():
 
 def test_waiting_for_a_late_rank_is_told_from_moving_data(tmp_path):
     def first_findings(*paths):
-        return [one.findings[0] for one in analyze_all(paths, Question(), None, None).traces]
+        return [one.findings[0] for one in nsysdoc.analyze(paths).traces]
 
     early, late = training(tmp_path, [10] * 8, 5000, 4000, rank=0), training(tmp_path, [10] * 8, 9000, rank=1)
     found = first_findings(early, late)[0]

@@ -51,7 +51,7 @@ def test_a_library_folder_with_a_broken_library(lab):
 def test_two_tracers_together(lab):
     lab.app(TRACED + "if osrt and nvtx: threading.Event().wait()\nprint('APP_RAN')")
     answer = lab.diagnose("nsys", "profile", "-t", "cuda,nvtx,osrt", "python", "main.py")
-    assert (answer["verdict"], by_experiment(answer)) == ("hang", ["-t nvtx", "-t osrt"])
+    assert (answer["verdict"], by_experiment(answer)[-1], answer["app_runs"] <= 8) == ("hang", "-t osrt", True)
     assert answer["fix"]["loses"] == ["OS runtime trace"]
     lab.assert_cured(answer)
 

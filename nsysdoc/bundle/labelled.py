@@ -8,7 +8,7 @@ from typing import NamedTuple
 _LABEL = re.compile(
     r"pass(?:word|wd|phrase)[\w.-]{0,30}|secret[\w.-]{0,30}|pass|pwd?|token|cred(?:ential)?s?|cookies?|jwt"
     r"|auth(?:ori[sz]ation|enticate)?|key(?:(?<=[-_.?&]key)|(?<=apikey)|(?<=accesskey)|(?<=accountkey))s?"
-    r"|sig(?:nature|(?<=[?&]sig))|session_?id(?==)|login(?=\()"
+    r"|sig(?:nature|(?<=[?&]sig))|session_?id(?==\d*[a-z])|login(?=\()"
 )
 _NAME_BEFORE = re.compile(r"[\w.+-]*$")
 _ASSIGNS = re.compile(r"""(?:\\*["']\]?)?[ \t]*(?:: *str *=|=>|=(?!=)|:(?!:)|[|│](?= ))[ \t]*""")

@@ -63,6 +63,7 @@ def phrases(record: Record) -> set[str]:
         *(word for family in families() for word in family.words),
         *(text for flag in (*record.command.flags, *added) for text in _spellings(flag)),
         *line.SHELL_WORDS,
+        *line.LIST_VARIABLES,
         *settings.optional_libraries,
         *(f"{before}{name}" for name in settings.tracers for before in ("-t ", ",")),
     }

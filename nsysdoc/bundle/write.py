@@ -26,7 +26,8 @@ from nsysdoc.config import Settings
 from nsysdoc.errors import BundleError
 from nsysdoc.experiment.verdict import diagnose
 from nsysdoc.model.record import Record
-from nsysdoc.render import html, jsondoc, markdown, snapshot, stacks
+from nsysdoc.model.results import Diagnosis, fields_of
+from nsysdoc.render import html, markdown, snapshot, stacks
 
 MAX_LOGS = 40  # of one trial: nsys writes one for each process
 _PACKS = 6  # logs shrink more than this, so a first try with so much text nearly always fits
@@ -154,7 +155,7 @@ class _Contents:
             msgspec.json.encode(replace(record, trials=tuple(replace(t, recording=None) for t in record.trials))),
         )
         yield from self._recordings.items()
-        yield format.ANSWER, jsondoc.dumps(jsondoc.of_answer(answer, None)).encode()
+        yield format.ANSWER, Diagnosis(**fields_of(answer)).to_json().encode()
         yield format.POST, markdown.post(record, answer, shortened).encode()
         yield format.REPORT, html.bundle_report(record, answer).encode()
         for trial in record.trials:

@@ -2,12 +2,12 @@
 
 import sys
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from nsysdoc.cli import options
-from nsysdoc.cli.values import packing_of
+from nsysdoc.commands.values import packing_of
 from nsysdoc.errors import UsageError
 
 if TYPE_CHECKING:
@@ -28,11 +28,13 @@ def attach(
 
     Without a PID it takes the only job that runs under nsys, or lists them.
     """
-    from nsysdoc.cli.present import present, try_pack
+    from nsysdoc.cli.present import present
     from nsysdoc.commands import attach as runs
+    from nsysdoc.commands.pack import result_of, try_pack
     from nsysdoc.config import default_settings
     from nsysdoc.experiment.verdict import diagnose
     from nsysdoc.host.inherited import Interrupts
+    from nsysdoc.model.results import AttachResult, fields_of
     from nsysdoc.render.terminal import Screen
 
     packing, settings = packing_of(bundle, max_size, redact), default_settings()
@@ -41,9 +43,11 @@ def attach(
         record = runs.look_at(job, settings.limits, interrupts)
         written = try_pack(record, settings, None, packing)
         saved = runs.salvage(job, record, interrupts) if salvage else []
-    more: dict[str, Any] = {"pid": job.pid, "report": next((one.path for one in saved if one.size), None)}
+    report = next((one.path for one in saved if one.size), None)
     answer, screen = diagnose(record, settings), Screen(stderr=as_json)
-    code = present(answer, written, as_json=as_json, **more)
+    code = present(
+        AttachResult(**fields_of(result_of(answer, written)), pid=job.pid, report=report), written, as_json=as_json
+    )
     if saved:
         screen.field(
             "Report", [f"saved as {one.path}" if one.size else f"not saved: {one.detail}" for one in saved], width=8
@@ -57,9 +61,9 @@ def _choose(pid: int | None, as_json: bool) -> "RunningJob":
     from nsysdoc.host import proc
     from nsysdoc.host.jobs import job_of
     from nsysdoc.host.running import find_runs, listed_sessions
+    from nsysdoc.model.results import SCHEMA, dumps
     from nsysdoc.nsys.layout import session_in
     from nsysdoc.nsys.line import join
-    from nsysdoc.render import jsondoc
     from nsysdoc.render.terminal import Screen
 
     runs = find_runs()
@@ -90,7 +94,7 @@ def _choose(pid: int | None, as_json: bool) -> "RunningJob":
         for run in runs
     ]
     if as_json:
-        sys.stdout.write(jsondoc.dumps({"schema": jsondoc.SCHEMA, "runs": listed}))
+        sys.stdout.write(dumps({"schema": SCHEMA, "runs": listed}))
     else:
         rows = [
             (

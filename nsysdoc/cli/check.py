@@ -1,12 +1,11 @@
 """nsysdoc check"""
 
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
 import typer
 
 from nsysdoc.cli import options
-from nsysdoc.cli.values import packing_of
 
 _STYLES = {"ok": "green", "warning": "yellow", "failure": "bold red", "could not look": "dim"}
 
@@ -25,36 +24,26 @@ def check(
 
     Exits 0 if it is, warnings or not, and 1 with a bundle if it is not.
     """
-    from nsysdoc.cli.present import exit_code, present, show_bundle, try_pack
-    from nsysdoc.commands.check import examine
-    from nsysdoc.commands.prepare import record_of
-    from nsysdoc.commands.typed import read_typed
-    from nsysdoc.config import default_settings
-    from nsysdoc.host import folders
-    from nsysdoc.host.inherited import Interrupts
-    from nsysdoc.model.record import Source
+    from nsysdoc import api
+    from nsysdoc.cli.present import exit_code, present, show_bundle
+    from nsysdoc.commands.listener import Listener
     from nsysdoc.render.terminal import Screen
 
-    packing, settings = packing_of(bundle, max_size, redact), default_settings()
-    with Interrupts() as interrupts:
-        record = record_of(Source.CHECK, read_typed(settings.stand_in, nsys))
-        with folders.scratch(record.host.spare_folder) as scratch:
-            result = examine(record, settings, scratch, interrupts, gpu=gpu)
-            code = exit_code(result.answer)
-            written = try_pack(result.record, settings, scratch, packing) if code else None
+    heard = Listener()
+    result = api.check(gpu=gpu, nsys=nsys, bundle=bundle, max_size=max_size, redact=redact or (), progress=heard)
     if as_json:
-        more: dict[str, Any] = {"checks": result.checks, "launch_queue": result.launch_queue}
-        raise typer.Exit(present(result.answer, written, as_json=True, **more))
+        raise typer.Exit(present(result, heard.bundle, as_json=True))
+    code = exit_code(result)
     screen = Screen()
     for item in result.checks:
         screen.field(f"{item.status:15}{item.name}", [item.detail], _STYLES[item.status], width=30)
         screen.field("", [item.cure], width=30, text_style="cyan")
     screen.line()
     if code:
-        screen.answer(result.answer)
+        screen.answer(result)
         screen.line()
         screen.field("Next", ["nsysdoc diagnose -- YOUR COMMAND finds a cure and runs it"], width=8)
     else:
         screen.headline("this machine is fit to profile", good=True)
-    show_bundle(screen, written)
+    show_bundle(screen, heard.bundle)
     raise typer.Exit(code)

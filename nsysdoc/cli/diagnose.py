@@ -8,12 +8,9 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from nsysdoc.cli import options
-from nsysdoc.cli.values import packing_of, pattern_of
 
 if TYPE_CHECKING:
-    from nsysdoc.config import Settings
-    from nsysdoc.experiment.search import Scope
-    from nsysdoc.model.record import Record
+    from nsysdoc.commands.request import Request
 
 
 class Breadth(str, Enum):
@@ -57,84 +54,62 @@ def diagnose(
 
     Exits 0 if your command is healthy, 1 if it is not or nothing was concluded, and 2 if nsysdoc could not work.
     """
-    from nsysdoc.cli.present import present, try_pack
+    from nsysdoc import api
+    from nsysdoc.cli.present import present
     from nsysdoc.cli.progress import Progress
-    from nsysdoc.cli.voice import say
-    from nsysdoc.commands.diagnose import investigate
-    from nsysdoc.commands.prepare import as_outer, record_of, seems_to_start_nsys, with_program
-    from nsysdoc.commands.server_options import script_of, with_preset
-    from nsysdoc.commands.typed import read_typed
-    from nsysdoc.config import settings_with
-    from nsysdoc.control.budget import Budget
-    from nsysdoc.control.trial_policy import TrialSetup
-    from nsysdoc.experiment import verdict
-    from nsysdoc.experiment.search import Scope
-    from nsysdoc.host import folders
-    from nsysdoc.host.inherited import Interrupts
-    from nsysdoc.host.inputs import Inputs
-    from nsysdoc.model.record import Source
+    from nsysdoc.commands.request import Request
     from nsysdoc.model.server import Script
 
-    settings = settings_with(config)
-    allowed = Budget(budget or settings.budget, elastic=budget is None)
-    packing = packing_of(bundle, max_size, redact, include_report)
-    asked = Script(health or "", pattern_of(ready or "", "--ready").pattern, warm_up or "", load or "")
-    with Interrupts() as interrupts:
-        typed = with_program(Source.DIAGNOSE, read_typed(command, nsys, ask_flags=True if preset else None))
-        typed = with_preset(typed, preset, say) if preset else typed
-        record = record_of(Source.DIAGNOSE, typed, script_of(asked, typed, preset, dry_run=dry_run))
-        record = as_outer(record) if seems_to_start_nsys(typed) else record
-        rank = record.host.rank
-        collective = rank is not None and rank.size > 1
-        scope = Scope(max_runs or settings.max_runs, matrix is Breadth.FULL, repeat, collective)
-        if dry_run:
-            return _show_plan(record, settings, scope, as_json)
-        with folders.scratch(record.host.spare_folder) as scratch:
-            with Progress(settings) as progress:
-                progress.screen.line(_promise(scope), "dim")
-                setup = TrialSetup(
-                    scratch,
-                    settings,
-                    interrupts,
-                    Inputs(),
-                    allowed,
-                    timeout,
-                    observe,
-                    include_report,
-                    progress.on_sample,
-                    progress.on_warning,
-                )
-                record = investigate(
-                    record, setup, scope, progress.on_plan, progress.on_trial, may_be_outer=not typed.names_nsys
-                )
-            written = try_pack(record, settings, scratch, packing)
-        raise typer.Exit(present(verdict.diagnose(record, settings), written, as_json=as_json))
+    if dry_run:
+        server = Script(health or "", ready or "", warm_up or "", load or "")
+        return _show_plan(
+            Request(command, nsys, config, max_runs, repeat, matrix is Breadth.FULL, preset, server), as_json
+        )
+    with Progress() as progress:
+        result = api.diagnose(
+            command,
+            nsys=nsys,
+            timeout=timeout,
+            budget=budget,
+            max_runs=max_runs,
+            repeat=repeat,
+            observe=observe,
+            matrix=matrix.value,
+            config=config,
+            preset=preset,
+            health=health,
+            ready=ready,
+            warm_up=warm_up,
+            load=load,
+            bundle=bundle,
+            max_size=max_size,
+            redact=redact or (),
+            include_report=include_report,
+            progress=progress,
+        )
+    raise typer.Exit(present(result, progress.bundle, as_json=as_json))
 
 
-def _promise(scope: "Scope") -> str:
-    if scope.collective:
-        return "This is one rank of a job, so your program runs once; any further trials use a stand-in."
-    least = "once" if scope.repeat == 1 else f"{scope.repeat} times"
-    return f"Your program runs {least} if all is well, and at most {scope.max_runs} times (--max-runs) if not."
-
-
-def _show_plan(record: "Record", settings: "Settings", scope: "Scope", as_json: bool) -> None:
+def _show_plan(request: "Request", as_json: bool) -> None:
+    from nsysdoc.cli.voice import say
+    from nsysdoc.commands.listener import Listener
+    from nsysdoc.commands.request import prepare, promise
     from nsysdoc.experiment.search import foreseen
+    from nsysdoc.model.results import SCHEMA, dumps
     from nsysdoc.nsys.shown import shown
-    from nsysdoc.render import jsondoc
     from nsysdoc.render.terminal import Screen
 
+    start = prepare(request, Listener(say), dry_run=True)
+    record, settings, scope = start.record, start.settings, start.scope
     steps = [
         {"when": when, "command": shown(record, plan, settings)} for when, plan in foreseen(record, settings, scope)
     ]
     if as_json:
-        sys.stdout.write(
-            jsondoc.dumps({"schema": jsondoc.SCHEMA, "dry_run": True, "max_runs": scope.max_runs, "plan": steps})
-        )
+        sys.stdout.write(dumps({"schema": SCHEMA, "dry_run": True, "max_runs": scope.max_runs, "plan": steps}))
         return
     screen = Screen()
     for step in steps:
         screen.line(step["when"], "bold")
         screen.line(step["command"], indent=2)
     screen.line("Then the remedies that the evidence points to, or a bisection of flags and environment.", "bold")
-    screen.line(_promise(scope))
+    screen.line(promise(scope))

@@ -1,7 +1,7 @@
 """nsysdoc explain"""
 
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
 import typer
 
@@ -22,17 +22,12 @@ def explain(
     """
     import msgspec
 
+    from nsysdoc import api
     from nsysdoc.cli.present import present
-    from nsysdoc.commands.explain import explain_all
     from nsysdoc.render.terminal import Screen
 
-    result = explain_all(paths)
-    more: dict[str, Any] = (
-        {"differences": result.differences, "groups": result.groups, "warnings": result.warnings}
-        if len(paths) > 1
-        else {}
-    )
-    answer, screen = result.answer, Screen(stderr=as_json)
+    answer = result = api.explain(paths)
+    screen = Screen(stderr=as_json)
     screen.field("Warning", result.warnings, "bold yellow", width=8)
     if not as_json and result.groups and not answer.stuck:
         for group in result.groups:
@@ -42,7 +37,7 @@ def explain(
             screen.field("", phrases[1:], width=2)
         screen.line()
         answer = msgspec.structs.replace(answer, summary=f"{result.groups[0].who}: {answer.summary}")
-    code = present(answer, None, as_json=as_json, source=result.bundle, **more)
+    code = present(answer, None, as_json=as_json)
     if not as_json and len(paths) == 2 and not result.groups:
         screen.line()
         screen.line(

@@ -1,18 +1,14 @@
-"""The end of every command that has a verdict: write the bundle, show the answer, choose the exit code."""
+"""The end of every command that has a verdict: show the answer and the bundle, and choose the exit code."""
 
 import re
 import sys
-from pathlib import Path
-from typing import Any
 
-from nsysdoc.bundle.format import Packing, Written
-from nsysdoc.config import Settings
+from nsysdoc.bundle.format import Written
 from nsysdoc.errors import BundleError
 from nsysdoc.model.answer import Answer
-from nsysdoc.model.record import Record
+from nsysdoc.model.results import Diagnosis
 from nsysdoc.model.terms import Verdict
 from nsysdoc.model.units import size
-from nsysdoc.render import jsondoc
 from nsysdoc.render.terminal import Screen
 from nsysdoc.render.text import listed
 
@@ -25,36 +21,14 @@ _KINDS = {
 }
 
 
-def try_pack(record: Record, settings: Settings, scratch: Path | None, packing: Packing) -> Written | BundleError:
-    """A disk that is full must not cost the verdict."""
-    from nsysdoc.commands.pack import pack
-
-    try:
-        return pack(record, settings, scratch, packing)
-    except BundleError as error:
-        return error
-
-
-def present(
-    answer: Answer,
-    bundle: Written | BundleError | None,
-    *,
-    as_json: bool,
-    stderr: bool = False,
-    source: str | None = None,
-    **more: Any,
-) -> int:
-    screen = Screen(stderr=as_json or stderr)
+def present(result: Diagnosis, bundle: Written | BundleError | None, *, as_json: bool) -> int:
+    screen = Screen(stderr=as_json)
     if as_json:
-        written = bundle if isinstance(bundle, Written) else None
-        safety = {"bundle_safe": written.safe} if written else {}
-        sys.stdout.write(
-            jsondoc.dumps(jsondoc.of_answer(answer, str(written.path) if written else source, **safety, **more))
-        )
+        sys.stdout.write(result.to_json())
     else:
-        screen.answer(answer)
+        screen.answer(result)
     show_bundle(screen, bundle)
-    return exit_code(answer)
+    return exit_code(result)
 
 
 def exit_code(answer: Answer) -> int:

@@ -9,10 +9,10 @@ from typing import NamedTuple
 
 from nsysdoc.bundle.format import Packing
 from nsysdoc.cli.profile import OWN, OWN_SWITCHES
-from nsysdoc.cli.values import packing_of, pattern_of
 from nsysdoc.cli.voice import say
 from nsysdoc.commands.server_options import script_of, with_preset
 from nsysdoc.commands.typed import Typed, read_typed
+from nsysdoc.commands.values import packing_of, pattern_of
 from nsysdoc.config import Settings, settings_with
 from nsysdoc.control.launch import Call
 from nsysdoc.control.staging import users_call

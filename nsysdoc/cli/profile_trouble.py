@@ -8,7 +8,8 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from nsysdoc.bundle.format import Packing
-from nsysdoc.cli.present import show_bundle, try_pack
+from nsysdoc.cli.present import show_bundle
+from nsysdoc.commands.pack import try_pack
 from nsysdoc.config import Settings
 from nsysdoc.control.rescue import convert
 from nsysdoc.experiment.history import History

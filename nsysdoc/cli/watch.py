@@ -8,8 +8,8 @@ from typing import TYPE_CHECKING, Annotated, NoReturn
 import typer
 
 from nsysdoc.cli import options
-from nsysdoc.cli.values import packing_of
 from nsysdoc.cli.voice import say
+from nsysdoc.commands.values import packing_of
 
 if TYPE_CHECKING:
     from nsysdoc.bundle.format import Packing

@@ -10,10 +10,9 @@ import zipfile
 import zlib
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
-from typing import NamedTuple
 
-from nsysdoc.errors import TraceError
-from nsysdoc.model.analysis import Analysis, Chart
+from nsysdoc.errors import TraceError, UsageError
+from nsysdoc.model.results import TraceAnalyses
 from nsysdoc.nsys.layout import REPORT_START
 from nsysdoc.trace.analysis import Question, Result, concluded, examine
 from nsysdoc.trace.timeline import Timeline
@@ -49,28 +48,39 @@ class _Source:
         return b"".join(pieces)
 
 
-class Analysed(NamedTuple):
-    traces: list[Analysis]
-    baseline: Analysis | None
-    charts: list[list[Chart]]  # of each trace, and last of the baseline
-    errors: list[TraceError]  # of traces that could not be read; the others are still worth having
+def analyze_all(
+    paths: Sequence[Path],
+    question: Question,
+    baseline: Path | None,
+    nsys: str | None,
+    page: Path | None,
+    on_error: Callable[[TraceError], None],
+) -> TraceAnalyses:
+    if page and page.suffix.lower() not in (".html", ".htm") and page.is_file():
+        raise UsageError(f"--html {page} would overwrite that file", "--html takes the name of the page to write.")
 
-
-def analyze_all(paths: Sequence[Path], question: Question, baseline: Path | None, nsys: str | None) -> Analysed:
     def one(path: Path) -> Result:
         own = dataclasses.replace(question, tell=lambda text: question.tell(f"{path.name}: {text}"))
         return examine(load(path, nsys, own.tell), str(path), own)
 
     before = one(baseline) if baseline else None
-    results, errors = [], []
+    results = []
     for path in paths:
         try:
             results.append(one(path))
         except TraceError as error:
-            errors.append(error)
+            on_error(error)
     compared = concluded(before, [before]) if before else None
-    charts = [result.charts for result in (*results, *filter(None, [before]))]
-    return Analysed([concluded(result, results, compared) for result in results], compared, charts, errors)
+    analyses = tuple(concluded(result, results, compared) for result in results)
+    if page and results:
+        from nsysdoc.render.charts import analysis_page
+
+        charts = [result.charts for result in (*results, *filter(None, [before]))]
+        try:
+            page.write_text(analysis_page(analyses, compared, charts), encoding="utf-8")
+        except OSError as error:
+            on_error(TraceError(f"cannot write {page}: {error.strerror}"))
+    return TraceAnalyses(traces=analyses, baseline=compared)
 
 
 @contextlib.contextmanager

@@ -9,20 +9,26 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
+from nsysdoc.bundle.format import Packing
 from nsysdoc.commands.diagnose import FACTS_SECONDS
-from nsysdoc.config import Settings
+from nsysdoc.commands.listener import Listener
+from nsysdoc.commands.pack import result_of, try_pack
+from nsysdoc.commands.prepare import record_of
+from nsysdoc.commands.typed import read_typed
+from nsysdoc.config import Settings, default_settings
 from nsysdoc.control.budget import Budget
 from nsysdoc.control.trial import run_trial
 from nsysdoc.control.trial_policy import TrialSetup
 from nsysdoc.errors import UsageError
 from nsysdoc.experiment.checklist import checklist
 from nsysdoc.experiment.verdict import diagnose
-from nsysdoc.host import facts, gpu_main
+from nsysdoc.host import facts, folders, gpu_main
 from nsysdoc.host.inherited import Interrupts
 from nsysdoc.host.inputs import Inputs
 from nsysdoc.host.keeper import ask
 from nsysdoc.model.answer import Answer, Check, CheckStatus
-from nsysdoc.model.record import Output, Record
+from nsysdoc.model.record import Output, Record, Source
+from nsysdoc.model.results import CheckResult, fields_of
 from nsysdoc.model.terms import Confidence, Finding, Verdict
 from nsysdoc.model.trial import Plan, Purpose
 from nsysdoc.nsys.false_starts import MAX_FALSE_STARTS, is_false_start
@@ -41,7 +47,20 @@ class Examination:
     launch_queue: int | None = None
 
 
-def examine(record: Record, settings: Settings, scratch: Path, interrupts: Interrupts, *, gpu: bool) -> Examination:
+def check_machine(
+    nsys: str | None, packing: Packing | None, listener: Listener, interrupts: Interrupts, gpu: bool
+) -> CheckResult:
+    settings = default_settings()
+    record = record_of(Source.CHECK, read_typed(settings.stand_in, nsys))
+    with folders.scratch(record.host.spare_folder) as scratch:
+        found = _examine(record, settings, scratch, interrupts, gpu=gpu)
+        if packing and found.answer.verdict is not Verdict.HEALTHY:
+            listener.bundle = try_pack(found.record, settings, scratch, packing)
+    fields = fields_of(result_of(found.answer, listener.bundle))
+    return CheckResult(**fields, checks=tuple(found.checks), launch_queue=found.launch_queue)
+
+
+def _examine(record: Record, settings: Settings, scratch: Path, interrupts: Interrupts, *, gpu: bool) -> Examination:
     if gpu and not (importlib.util.find_spec("cuda") and importlib.util.find_spec("cuda.bindings")):
         raise UsageError("--gpu needs NVIDIA's cuda-bindings", "Install it: pip install cuda-bindings")
     # The lock is looked at before any probe of ours can hold it.

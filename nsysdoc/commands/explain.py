@@ -1,7 +1,6 @@
 """Reading what was sent, and reasoning about it again with today's rules."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
 from pathlib import Path
 
 from msgspec.structs import replace
@@ -10,23 +9,32 @@ from nsysdoc.bundle.read import Received, read
 from nsysdoc.config import default_settings
 from nsysdoc.errors import BundleError, UsageError
 from nsysdoc.experiment import compare
-from nsysdoc.experiment.compare import Difference, Group, Member
+from nsysdoc.experiment.compare import Member
 from nsysdoc.experiment.console_text import explain_printed
 from nsysdoc.experiment.many_ranks import across_ranks
 from nsysdoc.experiment.raw_logs import explain_logs
 from nsysdoc.experiment.verdict import diagnose
 from nsysdoc.model.answer import Answer
+from nsysdoc.model.comparison import Difference, Group
+from nsysdoc.model.results import Explanation, fields_of
 from nsysdoc.model.terms import Verdict
 from nsysdoc.model.units import spans
 
 
-@dataclass(frozen=True)
-class Explanation:
-    answer: Answer  # of the only, the bad or the oddest one
-    bundle: str | None = None
-    differences: Sequence[Difference] = ()
-    groups: Sequence[Group] = ()
-    warnings: list[str] = field(default_factory=list)
+def _explanation(
+    answer: Answer,
+    bundle: str | None = None,
+    differences: Sequence[Difference] = (),
+    groups: Sequence[Group] = (),
+    warnings: Sequence[str] = (),
+) -> Explanation:
+    return Explanation(
+        **fields_of(answer),
+        bundle=bundle,
+        differences=tuple(differences),
+        groups=tuple(groups),
+        warnings=tuple(warnings),
+    )
 
 
 def explain_all(paths: Sequence[Path]) -> Explanation:
@@ -43,9 +51,9 @@ def explain_all(paths: Sequence[Path]) -> Explanation:
         raise BundleError(warnings[0].removeprefix("left out: "), "None of the others could be read either.")
     members = [Member(str(one.path), one.record, answer) for one, answer in received if one.record]
     if not members and (len(received) != 2 or not all(one.has_cli for one, _ in received)):
-        return Explanation(_of_texts([one for one, _ in received]), warnings=warnings)
+        return _explanation(_of_texts([one for one, _ in received]), warnings=warnings)
     if len(received) == 1:
-        return Explanation(_with_rank(members[0]), members[0].name, warnings=warnings)
+        return _explanation(_with_rank(members[0]), members[0].name, warnings=warnings)
     ranked = [member for member in members if member.record.host.rank]
     if len(received) == 2 and len(ranked) < 2:
         return _pair(*received)
@@ -58,7 +66,7 @@ def explain_all(paths: Sequence[Path]) -> Explanation:
         warnings.append(f"no bundle from rank {spans(missing)}")
     first, answer = grouped[0]
     answer = across_ranks(members, answer)
-    return Explanation(answer, first.bundles[0], first.differences, [group for group, _ in grouped], warnings)
+    return _explanation(answer, first.bundles[0], first.differences, [group for group, _ in grouped], warnings)
 
 
 def _with_rank(member: Member) -> Answer:
@@ -104,4 +112,4 @@ def _pair(good: tuple[Received, Answer], bad: tuple[Received, Answer]) -> Explan
     else:
         warnings.append("raw logs say little of their machine; two bundles would show much more")
         found = compare.log_differences(good[0].cli_log, bad[0].cli_log)
-    return Explanation(bad[1], str(bad[0].path) if bad[0].record else None, found, warnings=warnings)
+    return _explanation(bad[1], str(bad[0].path) if bad[0].record else None, found, warnings=warnings)

@@ -9,29 +9,38 @@ from pathlib import Path
 
 from nsysdoc.bundle.format import Packing, Written
 from nsysdoc.bundle.network import owners_domain
-from nsysdoc.bundle.write import write_bundle
 from nsysdoc.config import Settings
 from nsysdoc.errors import BundleError
 from nsysdoc.host import proc
 from nsysdoc.host.folders import bounded
+from nsysdoc.model.answer import Answer
 from nsysdoc.model.record import Record
+from nsysdoc.model.results import Diagnosis, fields_of
 
 
-def pack(record: Record, settings: Settings, scratch: Path | None, packing: Packing) -> Written:
-    """In the place that was asked for, or else in the spare folder."""
+def try_pack(record: Record, settings: Settings, scratch: Path | None, packing: Packing) -> Written | BundleError:
+    """In the place that was asked for, or else in the spare folder. A disk that is full must not cost the verdict."""
+    from nsysdoc.bundle.write import write_bundle
+
     aliases = _aliases(record)
     try:
         return write_bundle(record, settings, scratch, aliases, packing)
     except BundleError as error:
         if not record.host.spare_folder:
-            raise
+            return error
         try:
             written = write_bundle(
                 record, settings, scratch, aliases, replace(packing, destination=Path(record.host.spare_folder))
             )
         except BundleError:
-            raise error from None
+            return error
         return replace(written, warnings=[str(error), *written.warnings])
+
+
+def result_of(answer: Answer, bundle: Written | BundleError | None) -> Diagnosis:
+    if isinstance(bundle, Written):
+        return Diagnosis(**fields_of(answer), bundle=str(bundle.path), bundle_safe=bundle.safe)
+    return Diagnosis(**fields_of(answer), bundle_error=str(bundle or ""))
 
 
 def _aliases(record: Record) -> dict[str, str]:

@@ -4,11 +4,10 @@ import re
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-import msgspec
-
 from nsysdoc.faults.core.catalog import families
-from nsysdoc.faults.core.family import ABSENT, PRESENT, Trait
+from nsysdoc.faults.core.family import Trait
 from nsysdoc.model.answer import Answer
+from nsysdoc.model.comparison import ABSENT, PRESENT, Difference, Group
 from nsysdoc.model.record import Record
 from nsysdoc.model.terms import Verdict
 from nsysdoc.model.trial import LogFacts
@@ -19,19 +18,6 @@ from nsysdoc.nsys import line
 _ALWAYS_DIFFER = re.compile(
     r"(OMPI|PMIX?|SLURM|SLURMD|ORTE|HYDRA|TORCHELASTIC|SSH|XDG)_.*|(\w+_)?RANK|_|SHLVL|(OLD)?PWD"
 )
-
-
-class Difference(msgspec.Struct, frozen=True):
-    what: str
-    good: str
-    bad: str
-
-    def phrase(self) -> str:
-        if (self.good, self.bad) == (ABSENT, PRESENT):
-            return f"only there is {self.what}"
-        if (self.good, self.bad) == (PRESENT, ABSENT):
-            return f"everywhere else is {self.what}"
-        return f"{self.what} is {self.bad} there and {self.good} elsewhere"
 
 
 def differences(good: Sequence[Record], bad: Sequence[Record], culprits: Sequence[str] = ()) -> list[Difference]:
@@ -77,18 +63,6 @@ class Member(NamedTuple):
     name: str
     record: Record
     answer: Answer
-
-
-class Group(msgspec.Struct, frozen=True):
-    """Bundles with the same outcome."""
-
-    who: str
-    outcome: str
-    odd: bool
-    ranks: tuple[int, ...]
-    bundles: tuple[str, ...]
-    hosts: tuple[str, ...]
-    differences: tuple[Difference, ...]
 
 
 def groups(members: Sequence[Member]) -> list[tuple[Group, Answer]]:

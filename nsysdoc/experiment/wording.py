@@ -17,6 +17,15 @@ _WHEN = {
     Phase.APP_EXIT: "after your program has ended",
     Phase.REPORT: "while it makes the report",
 }
+DOING = {
+    Phase.PREFLIGHT: "nsys checks the machine",
+    Phase.AGENT_START: "nsys starts its agent",
+    Phase.AGENT_CONNECT: "nsys connects to its agent",
+    Phase.APP_LAUNCH: "nsys starts the program",
+    Phase.APP_RUN: "the program runs",
+    Phase.APP_EXIT: "the program has ended",
+    Phase.REPORT: "nsys makes the report",
+}
 _STOPPED_AS = {
     StopReason.SERVING: "it was serving",
     StopReason.READY: "it was ready",

@@ -4,8 +4,9 @@ import re
 from collections.abc import Iterator
 
 from nsysdoc.faults.core.evidence import Evidence, Sign
-from nsysdoc.faults.core.family import BEFORE_APP, PRESENT, Family, Trait
+from nsysdoc.faults.core.family import BEFORE_APP, Family, Trait
 from nsysdoc.model.answer import Check, CheckStatus
+from nsysdoc.model.comparison import PRESENT
 from nsysdoc.model.record import Host, Record
 from nsysdoc.model.terms import Verdict
 from nsysdoc.model.units import size

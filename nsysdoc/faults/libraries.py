@@ -3,9 +3,10 @@
 from collections.abc import Iterator
 
 from nsysdoc.faults.core.evidence import Evidence, Sign
-from nsysdoc.faults.core.family import PRESENT, Family, Trait
+from nsysdoc.faults.core.family import Family, Trait
 from nsysdoc.model.answer import Check, CheckStatus
 from nsysdoc.model.command import Change, Edit
+from nsysdoc.model.comparison import PRESENT
 from nsysdoc.model.process import Role
 from nsysdoc.model.record import Host
 from nsysdoc.model.terms import Phase, Verdict

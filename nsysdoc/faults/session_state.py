@@ -4,10 +4,11 @@ import os
 from collections.abc import Iterator
 
 from nsysdoc.faults.core.evidence import Evidence, Sign
-from nsysdoc.faults.core.family import PRESENT, Condition, Family, Trait
+from nsysdoc.faults.core.family import Condition, Family, Trait
 from nsysdoc.faults.core.moment import Moment
 from nsysdoc.model.answer import Check, CheckStatus
 from nsysdoc.model.command import FRESH_TMPDIR
+from nsysdoc.model.comparison import PRESENT
 from nsysdoc.model.record import Host
 from nsysdoc.nsys import layout
 

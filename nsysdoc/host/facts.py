@@ -17,7 +17,7 @@ from msgspec.structs import replace
 
 from nsysdoc.host import folders, installs, proc
 from nsysdoc.host.background import Background, threads_refused
-from nsysdoc.host.inherited import inherited
+from nsysdoc.host.inherited import inherited, owns_process
 from nsysdoc.host.inputs import kind_of
 from nsysdoc.host.keeper import ask
 from nsysdoc.model.record import Host, Install
@@ -71,7 +71,7 @@ def quick_facts(nsys: str, environment: Mapping[str, str], pid: int | None = Non
         state_files=folders.bounded(lambda: _state_files(state), 2.0, {}) if tmpdir.exists else {},
         loopback="" if pid else loopback_problem(),
         spare_folder=folders.spare_folder(environment),
-        stdin="" if pid else kind_of(0),
+        stdin="" if pid else kind_of(0) if owns_process() else "device",
         rank=rank_of(environment),
     )
 

@@ -4,7 +4,6 @@ import contextlib
 import os
 import signal
 from collections.abc import Iterable, Iterator
-from functools import cache
 from typing import NamedTuple
 
 from nsysdoc.host import proc
@@ -17,9 +16,24 @@ class Inherited(NamedTuple):
     descriptors: tuple[int, ...]  # beyond 0, 1 and 2
 
 
-@cache
+_at_start: Inherited | None = None
+
+
+def take_over_process() -> None:
+    """For the command line, before all else. Under the Python API, signals and descriptors stay the caller's."""
+    global _at_start
+    _at_start = _as_started()
+
+
+def owns_process() -> bool:
+    return _at_start is not None
+
+
 def inherited() -> Inherited:
-    """The first call must come before any signal handler is set."""
+    return _at_start or Inherited(dict(os.environ), (), (), ())
+
+
+def _as_started() -> Inherited:
     for descriptor in range(3):
         if not os.path.lexists(f"/proc/self/fd/{descriptor}"):  # or the next file that is opened would take its place
             os.set_inheritable(os.open(os.devnull, os.O_RDWR), True)
@@ -58,12 +72,12 @@ class Interrupts:
 
     def __init__(self, numbers: Iterable[int] = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)) -> None:
         self._noted: list[int] = []
-        self._numbers = [n for n in numbers if n != signal.SIGHUP or n not in inherited().ignored]
+        wanted = (n for n in numbers if n != signal.SIGHUP or n not in inherited().ignored)
+        self._numbers = list(wanted) if owns_process() else []
 
     def __enter__(self) -> "Interrupts":
-        inherited()
         self.fd, self._wake = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)
-        self._old = {number: signal.signal(number, self._note) for number in self._numbers}
+        self._old = {number: signal.signal(number, self.note) for number in self._numbers}
         signal.pthread_sigmask(signal.SIG_UNBLOCK, self._numbers)
         return self
 
@@ -87,7 +101,7 @@ class Interrupts:
         taken, self._noted = self._noted, []
         return taken
 
-    def _note(self, number: int, _frame: object) -> None:
+    def note(self, number: int, _frame: object = None) -> None:
         self._noted.append(number)
         with contextlib.suppress(BlockingIOError):
             os.write(self._wake, b"!")

@@ -9,7 +9,7 @@ import threading
 from collections.abc import Iterator
 
 from nsysdoc.host.background import threads_refused
-from nsysdoc.host.inherited import inherited
+from nsysdoc.host.inherited import inherited, owns_process
 
 MAX_REPLAY = 64 << 20
 
@@ -28,7 +28,8 @@ def kind_of(descriptor: int) -> str:
 
 class Inputs:
     def __init__(self, *, inherit: bool = True) -> None:
-        self._inputs = [_Input(descriptor) for descriptor in (0, *inherited().descriptors)] if inherit else []
+        descriptors = (0, *inherited().descriptors) if inherit and owns_process() else ()
+        self._inputs = [_Input(descriptor) for descriptor in descriptors]
 
     @contextlib.contextmanager
     def for_trial(self) -> Iterator[dict[int, int]]:

@@ -130,7 +130,8 @@ def spare_importer(own: Install, others: Sequence[Install]) -> str:
             return other.importer
     for path in (*glob.glob(_IMPORTER_PLACES), *filter(None, [shutil.which("QdstrmImporter")])):
         build = re.search(r"Nsight Systems (\d{6,})", ask([path, "--version"], BARE, _TIMEOUT).text)
-        if build and build[1] in ask([own.wraps or own.path, "--version"], BARE, _TIMEOUT).text:
+        said = ask([own.wraps or own.path, "--version"], BARE, _TIMEOUT).text
+        if build and (build[1] in said or not re.search(r"\d{6}", said)):  # some do not say their build
             return path
     return ""
 

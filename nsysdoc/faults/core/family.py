@@ -18,7 +18,6 @@ from nsysdoc.nsys.log import LogReader
 FAULTS = (Verdict.HANG, Verdict.CRASH, Verdict.FAILURE, Verdict.NO_REPORT, Verdict.INCOMPLETE_REPORT)
 BEFORE_APP = tuple(phase for phase in Phase if phase.before_app)
 SHORTEST_LIMIT = 2.0
-ABSENT, PRESENT = "no", "yes"
 
 
 class Condition(NamedTuple):

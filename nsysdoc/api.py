@@ -1,0 +1,159 @@
+"""The public functions. They print nothing, change nothing in the caller's process, and work from any thread.
+
+Each imports only what it needs. A fault of nsys or of the job is a result; errors are of the kind NsysdocError.
+"""
+
+import os
+from collections.abc import Callable, Iterable, Sequence
+from pathlib import Path
+from typing import Literal
+
+from nsysdoc.bundle.format import Packing
+from nsysdoc.commands.listener import Listener
+from nsysdoc.commands.values import packing_of, pattern_of
+from nsysdoc.errors import UsageError
+from nsysdoc.model.results import CheckResult, Diagnosis, Explanation, TraceAnalyses
+
+FilePath = str | os.PathLike[str]
+Progress = Callable[[str], None] | None
+
+
+def diagnose(
+    command: Sequence[FilePath],
+    *,
+    nsys: FilePath | None = None,
+    timeout: float | None = None,
+    budget: float | None = None,
+    max_runs: int | None = None,
+    repeat: int = 1,
+    observe: float | None = None,
+    matrix: Literal["auto", "full"] = "auto",
+    config: FilePath | None = None,
+    preset: str | None = None,
+    health: str | None = None,
+    ready: str | None = None,
+    warm_up: str | None = None,
+    load: str | None = None,
+    bundle: FilePath | None = ".",
+    max_size: str = "4MB",
+    redact: Iterable[str] = (),
+    include_report: bool = False,
+    progress: Progress = None,
+) -> Diagnosis:
+    """Run `command` under nsys, name the cause of any fault, verify a fix and write a bundle.
+
+    The keywords are the options of `nsysdoc diagnose`. With `bundle=None` none is written. `progress` is given a
+    line for each trial. The command gets os.environ, the current folder and no input.
+
+    Raises UsageError, ConfigError, NsysNotFoundError or HostError.
+    """
+    from nsysdoc.commands.request import Request, carry_out
+    from nsysdoc.host.interruptible import interruptibly
+    from nsysdoc.model.server import Script
+
+    if matrix not in ("auto", "full"):
+        raise UsageError(f"matrix must be 'auto' or 'full', not {matrix!r}")
+    server = Script(health or "", ready or "", warm_up or "", load or "")
+    request = Request(
+        _words(command),
+        _nsys(nsys),
+        Path(config) if config else None,
+        max_runs,
+        repeat,
+        matrix == "full",
+        preset,
+        server,
+        timeout,
+        budget,
+        observe,
+    )
+    packing = _packing(bundle, max_size, redact, include_report)
+    return interruptibly(lambda interrupts: carry_out(request, packing, _listener(progress), interrupts))
+
+
+def check(
+    *,
+    gpu: bool = False,
+    nsys: FilePath | None = None,
+    bundle: FilePath | None = ".",
+    max_size: str = "4MB",
+    redact: Iterable[str] = (),
+    progress: Progress = None,
+) -> CheckResult:
+    """Say whether this machine is fit to profile. A bundle is written only if it is not.
+
+    Raises UsageError, NsysNotFoundError or HostError.
+    """
+    from nsysdoc.commands.check import check_machine
+    from nsysdoc.host.interruptible import interruptibly
+
+    packing = _packing(bundle, max_size, redact)
+    return interruptibly(lambda interrupts: check_machine(_nsys(nsys), packing, _listener(progress), interrupts, gpu))
+
+
+def explain(*paths: FilePath | Iterable[FilePath]) -> Explanation:
+    """Diagnose from bundles, nsys's logs or its terminal output. Nothing in them is run.
+
+    Raises BundleError or UsageError.
+    """
+    from nsysdoc.commands.explain import explain_all
+
+    return explain_all(_paths(paths))
+
+
+def analyze(
+    *traces: FilePath | Iterable[FilePath],
+    comm: Iterable[str] = (),
+    baseline: FilePath | None = None,
+    range_name: str | None = None,
+    from_ms: float | None = None,
+    to_ms: float | None = None,
+    html: FilePath | None = None,
+    nsys: FilePath | None = None,
+    progress: Progress = None,
+) -> TraceAnalyses:
+    """Say what finished traces show of their steps, launch stalls, overlap, late ranks and lost data.
+
+    Raises TraceError or UsageError; and NsysNotFoundError or HostError for a report, which nsys must export.
+    """
+    import importlib.util
+
+    if not importlib.util.find_spec("numpy"):
+        raise UsageError("analyze needs numpy, which the single file leaves out", "Use it where pip can install.")
+    from nsysdoc.commands.analyze import analyze_all
+    from nsysdoc.trace.analysis import Question
+
+    listener, patterns = _listener(progress), [pattern_of(text, "--comm") for text in _texts(comm)]
+    question = Question(patterns, range_name or "", from_ms, to_ms, draw=html is not None, tell=listener)
+    before, page = Path(baseline) if baseline else None, Path(html) if html else None
+    return analyze_all(_paths(traces), question, before, _nsys(nsys), page, listener.on_trace_error)
+
+
+def _words(command: Sequence[FilePath]) -> list[str]:
+    words = [] if isinstance(command, str | bytes | os.PathLike) else [str(word) for word in command]
+    if not words or any("\0" in word for word in words):
+        raise UsageError(f"the command must be a list of words, not {command!r}", 'For example: ["python", "main.py"]')
+    return words
+
+
+def _paths(given: Iterable[FilePath | Iterable[FilePath]]) -> list[Path]:
+    paths = [Path(path) for item in given for path in ([item] if isinstance(item, str | os.PathLike) else item)]
+    if not paths:
+        raise UsageError("no file was named")
+    return paths
+
+
+def _texts(given: Iterable[str]) -> list[str]:
+    return [given] if isinstance(given, str) else list(given)
+
+
+def _nsys(given: FilePath | None) -> str | None:
+    return os.fspath(given) if given else os.environ.get("NSYSDOC_NSYS") or None
+
+
+def _packing(bundle: FilePath | None, max_size: str, redact: Iterable[str], reports: bool = False) -> Packing | None:
+    return None if bundle is None else packing_of(Path(bundle), str(max_size), _texts(redact), reports)
+
+
+def _listener(progress: Progress) -> Listener:
+    return progress if isinstance(progress, Listener) else Listener(progress)

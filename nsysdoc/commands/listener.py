@@ -1,0 +1,31 @@
+"""Whoever follows a command while it works."""
+
+from collections.abc import Callable
+
+from nsysdoc.bundle.format import Written
+from nsysdoc.errors import BundleError, TraceError
+from nsysdoc.model.answer import Row
+
+
+class Listener:
+    """Passes all on as lines of text. The command line has kinds that show more."""
+
+    def __init__(self, tell: Callable[[str], None] | None = None) -> None:
+        self._tell = tell
+        self.bundle: Written | BundleError | None = None
+
+    def __call__(self, text: str) -> None:
+        if self._tell:
+            self._tell(text)
+
+    def on_status(self, text: str, seconds: float) -> None:
+        """Many times a second, while a trial runs."""
+
+    def on_warning(self, text: str) -> None:
+        self(f"Warning: {text}")
+
+    def on_trial(self, row: Row) -> None:
+        self(f"{row.number:3}. {row.what}: {row.result}, {row.seconds:.1f} s")
+
+    def on_trace_error(self, error: TraceError) -> None:
+        raise error

@@ -1,0 +1,119 @@
+"""One whole `diagnose`: from what was asked, through the trials, to the answer and its bundle."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from nsysdoc.bundle.format import Packing
+from nsysdoc.commands.diagnose import investigate
+from nsysdoc.commands.listener import Listener
+from nsysdoc.commands.pack import result_of, try_pack
+from nsysdoc.commands.prepare import as_outer, record_of, seems_to_start_nsys, with_program
+from nsysdoc.commands.server_options import script_of, with_preset
+from nsysdoc.commands.typed import read_typed
+from nsysdoc.commands.values import pattern_of
+from nsysdoc.config import Settings, settings_with
+from nsysdoc.control.budget import Budget
+from nsysdoc.control.trial_policy import TrialSetup
+from nsysdoc.errors import UsageError
+from nsysdoc.experiment import verdict, wording
+from nsysdoc.experiment.history import History
+from nsysdoc.experiment.search import Scope
+from nsysdoc.host import folders
+from nsysdoc.host.inherited import Interrupts
+from nsysdoc.host.inputs import Inputs
+from nsysdoc.model.process import Sample
+from nsysdoc.model.record import Record, Source
+from nsysdoc.model.results import Diagnosis
+from nsysdoc.model.server import Script
+from nsysdoc.model.trial import Plan
+
+
+@dataclass(frozen=True)
+class Request:
+    command: Sequence[str]
+    nsys: str | None = None
+    config: Path | None = None
+    max_runs: int | None = None
+    repeat: int = 1
+    full_matrix: bool = False
+    preset: str | None = None
+    server: Script = field(default_factory=Script)
+    timeout: float | None = None
+    budget: float | None = None
+    observe: float | None = None
+
+    def __post_init__(self) -> None:
+        pattern_of(self.server.ready, "--ready")
+        for name in ("max_runs", "repeat", "timeout", "budget", "observe"):
+            value = getattr(self, name)
+            if value is not None and not (isinstance(value, int | float) and 0 < value < math.inf):
+                raise UsageError(f"{name} must be a number above 0, not {value!r}")
+
+
+@dataclass(frozen=True)
+class Prepared:
+    record: Record
+    settings: Settings
+    scope: Scope
+    may_be_outer: bool
+
+
+def prepare(request: Request, listener: Listener, *, dry_run: bool = False) -> Prepared:
+    settings, preset = settings_with(request.config), request.preset
+    typed = with_program(Source.DIAGNOSE, read_typed(request.command, request.nsys, ask_flags=True if preset else None))
+    typed = with_preset(typed, preset, listener) if preset else typed
+    record = record_of(Source.DIAGNOSE, typed, script_of(request.server, typed, preset, dry_run=dry_run))
+    record = as_outer(record) if seems_to_start_nsys(typed) else record
+    collective = record.host.rank is not None and record.host.rank.size > 1
+    scope = Scope(request.max_runs or settings.max_runs, request.full_matrix, request.repeat, collective)
+    return Prepared(record, settings, scope, not typed.names_nsys)
+
+
+def promise(scope: Scope) -> str:
+    if scope.collective:
+        return "This is one rank of a job, so your program runs once; any further trials use a stand-in."
+    least = "once" if scope.repeat == 1 else f"{scope.repeat} times"
+    return f"Your program runs {least} if all is well, and at most {scope.max_runs} times (--max-runs) if not."
+
+
+def carry_out(request: Request, packing: Packing | None, listener: Listener, interrupts: Interrupts) -> Diagnosis:
+    start = prepare(request, listener)
+    settings, told = start.settings, _Narrator(start.settings, listener)
+    listener(promise(start.scope))
+    with folders.scratch(start.record.host.spare_folder) as scratch:
+        setup = TrialSetup(
+            scratch,
+            settings,
+            interrupts,
+            Inputs(),
+            Budget(request.budget or settings.budget, elastic=request.budget is None),
+            request.timeout,
+            request.observe,
+            bool(packing and packing.include_report),
+            told.on_sample,
+            listener.on_warning,
+        )
+        record = investigate(
+            start.record, setup, start.scope, told.on_plan, told.on_trial, may_be_outer=start.may_be_outer
+        )
+        listener.bundle = try_pack(record, settings, scratch, packing) if packing else None
+    return result_of(verdict.diagnose(record, settings), listener.bundle)
+
+
+class _Narrator:
+    def __init__(self, settings: Settings, listener: Listener) -> None:
+        self._settings, self._listener, self._what = settings, listener, ""
+
+    def on_plan(self, plan: Plan) -> None:
+        self._what = wording.what(plan, " ".join(self._settings.stand_in))
+
+    def on_sample(self, sample: Sample) -> None:
+        serving = sample.serving if sample.phase.in_app else None
+        health = f" ({serving.health})" if serving and serving.health and not sample.ready else ""
+        state = f"server {serving.stage}{health}" if serving else wording.DOING[sample.phase]
+        self._listener.on_status(f"{self._what}: {state}, {sample.at:.0f} s", sample.at)
+
+    def on_trial(self, record: Record) -> None:
+        self._listener.on_trial(wording.row(History(record, self._settings), record.trials[-1]))
