@@ -13,8 +13,8 @@ from nsysdoc.errors import (
     TraceError,
     UsageError,
 )
+from nsysdoc.version import __version__ as __version__
 
-__version__ = "0.1.0"
 __all__ = [
     "BundleError", "CheckResult", "ConfigError", "Diagnosis", "Explanation", "HostError", "NsysNotFoundError",
     "NsysdocError", "TraceAnalyses", "TraceError", "UsageError", "analyze", "check", "diagnose", "explain",

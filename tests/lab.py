@@ -36,7 +36,7 @@ cuda, profiled = "QUADD_CUDA_CONFIG" in os.environ, "NSYS_PROFILING_SESSION_ID" 
 """
 LOST_AGENT = re.compile(
     r"Connection to Agent lost|Local Endpoint is not|The proxy is not started|^(End of file|Connection reset by peer)$"
-    r"|exit 1 in (agent-connect|app-launch)|lost its agent",
+    r"|exit 1 while nsys (connects to|prepares)|lost its agent",
     re.MULTILINE,
 )
 

@@ -84,6 +84,7 @@ def test_errors_are_of_the_documented_kinds(call, error, words):
 
 def test_importing_it_loads_nothing_else_and_all_public_names_are_there():
     script = "import sys; had = set(sys.modules); import nsysdoc; print(*sorted(set(sys.modules) - had))"
-    assert subprocess.check_output([sys.executable, "-c", script], text=True).split() == ["nsysdoc", "nsysdoc.errors"]
+    loaded = subprocess.check_output([sys.executable, "-c", script], text=True)
+    assert loaded.split() == ["nsysdoc", "nsysdoc.errors", "nsysdoc.version"]
     assert all(getattr(nsysdoc, name).__name__ == name for name in nsysdoc.__all__)
     assert typing.get_type_hints(nsysdoc.diagnose)["return"] is nsysdoc.Diagnosis

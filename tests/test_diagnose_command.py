@@ -75,7 +75,7 @@ def test_timeout_ends_a_trial(lab):
     lab.nvml("SLEEP")
     (lab.root / "patient.yaml").write_text("limits: {startup_idle: 900, startup: 900}")
     answer = lab.diagnose(options=["--timeout", "4", "--config", lab.root / "patient.yaml"])
-    assert answer["trials"][0]["result"] == "hangs in preflight (timeout)"
+    assert answer["trials"][0]["result"] == "hangs while nsys checks its flags and the machine"
 
 
 def test_budget_ends_the_diagnosis(lab):
@@ -108,7 +108,7 @@ def test_a_fault_that_needs_a_terminal_shows_on_one(lab):
     assert lab.nsysdoc(*words).code == 0
     child = pexpect.spawn(NSYSDOC[0], [*NSYSDOC[1:], *words], cwd=lab.cwd, env=lab.env | {"TERM": "xterm"}, timeout=200)
     child.expect("your command: app-run")  # the live line
-    child.expect("The fault comes with -t osrt")
+    child.expect("The fault is brought on by -t osrt")
     child.expect(pexpect.EOF)
     assert child.wait() == 1
     assert not lab.strays()

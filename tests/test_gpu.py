@@ -41,7 +41,7 @@ def assert_named(answer, name):
     assert (answer["stuck"][0]["ranks"], answer["stuck"][0]["function"]) == (ranks, function)
     assert gpu in answer["stuck_context"]["GPU"]
     if name == "nccl_skips":
-        assert answer["stuck_context"]["NCCL"] == "rank 1 has launched 3 of AllReduce, the others 4"
+        assert answer["stuck_context"]["NCCL"] == "rank 1 has launched 3 AllReduce operations, the others 4"
 
 
 @pytest.mark.parametrize("name", HANGS)

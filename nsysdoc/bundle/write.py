@@ -16,7 +16,6 @@ from typing import IO
 import msgspec
 from msgspec.structs import replace
 
-from nsysdoc import __version__
 from nsysdoc.bundle import format, recordings
 from nsysdoc.bundle.excerpt import excerpt, shares
 from nsysdoc.bundle.format import Packing, Written
@@ -28,6 +27,7 @@ from nsysdoc.experiment.verdict import diagnose
 from nsysdoc.model.record import Record
 from nsysdoc.model.results import Diagnosis, fields_of
 from nsysdoc.render import html, markdown, snapshot, stacks
+from nsysdoc.version import __version__
 
 MAX_LOGS = 40  # of one trial: nsys writes one for each process
 _PACKS = 6  # logs shrink more than this, so a first try with so much text nearly always fits

@@ -4,8 +4,8 @@ from typing import Annotated
 
 import typer
 
-from nsysdoc import __version__
 from nsysdoc.cli import analyze, attach, check, diagnose, explain, profile_help, watch
+from nsysdoc.version import __version__
 
 app = typer.Typer(
     no_args_is_help=True,

@@ -82,4 +82,4 @@ def warn_of_stall(record: Record, settings: Settings, timeout: float | None) -> 
     waiting = (
         f"Waiting up to {timeout:g} s." if timeout else "That proves no hang, so it goes on; --timeout would end it."
     )
-    say(f"no progress in {stall.phase} for {stall.held:.0f} s{reason or '.'} {waiting}")
+    say(f"no progress for {stall.held:.0f} s {stall.phase.when}{reason or '.'} {waiting}")

@@ -112,7 +112,11 @@ class _Narrator:
     def on_sample(self, sample: Sample) -> None:
         serving = sample.serving if sample.phase.in_app else None
         health = f" ({serving.health})" if serving and serving.health and not sample.ready else ""
-        state = f"server {serving.stage}{health}" if serving else wording.DOING[sample.phase]
+        state = (
+            f"server {serving.stage}{health}"
+            if serving
+            else sample.phase.when.removeprefix("while ").removeprefix("after ")
+        )
         self._listener.on_status(f"{self._what}: {state}, {sample.at:.0f} s", sample.at)
 
     def on_trial(self, record: Record) -> None:

@@ -147,7 +147,7 @@ class Guard:
             return True
         if not status.sample.phase.in_app:
             return False
-        self._voice.say(f"the run is stuck in {status.sample.phase}; saving the report")
+        self._voice.say(f"the run is stuck {status.sample.phase.when}; saving the report")
         self._saver.begin(status, then_end=True)
         return True
 

@@ -122,8 +122,10 @@ class FaultFindings:
         evidence = [*self._last_words(), *self._where_nsys_stands(), *symptoms, *self._shown_by_trials()]
         if cure:
             names = ", ".join(self._blamed)
-            title = f"The fault comes with {names}" if names else f"The fault goes away with {changes.describe(cure)}"
-            advice = "No rule knows why. Post the bundle, so that NVIDIA or the owner of that setting can find out."
+            title = (
+                f"The fault is brought on by {names}" if names else f"The fault goes away with {changes.describe(cure)}"
+            )
+            advice = "The trials cannot show why. Post the bundle for NVIDIA or the owner of that setting."
             return Finding("found-by-experiment", title, self._fault.experiment.confidence, tuple(evidence), advice)
         phase = self._history.outcome(trial).phase
         if phase and trial.log.last and (trial.stall or trial.cut_short) and not phase.in_app:
@@ -173,20 +175,17 @@ class FaultFindings:
             f"{process.name} {process.pid} {_WAITS.get(thread.wait, 'waits')}{kernel}{f', in {calls}' * bool(calls)}"
         ]
 
-    def _shown_by_trials(self) -> list[str]:
-        return ["; ".join(parts)] if (parts := list(self._observations())) else []
-
-    def _observations(self) -> Iterator[str]:
+    def _shown_by_trials(self) -> Iterator[str]:
         history, fault = self._history, self._fault
         if fault.without_app_or_flags:
-            yield f"the same with `{' '.join(history.settings.stand_in)}` and every flag off"
+            yield f"it also happens with `{' '.join(history.settings.stand_in)}` as the program, and every flag off"
         control = history.control
         if control and needs_control(history.record, self._trial) and not history.outcome(self._trial).good:
-            yield f"without nsys: {wording.result(history, control)} after {control.seconds:.1f} s"
+            yield wording.without_nsys(history, control)
         if fault.fewest_flags:
-            yield f"fails with only {', '.join(self._names(fault.fewest_flags))}"
-        cures: list[tuple[str, Changes]] = [("gone", fault.cure), ("also gone", fault.other_cure)]
-        yield from (f"{word} with {changes.describe(cure)}" for word, cure in cures if cure)
+            yield f"it still happens with every flag off but {', '.join(self._names(fault.fewest_flags))}"
+        cures: list[tuple[str, Changes]] = [("it goes away", fault.cure), ("it also goes away", fault.other_cure)]
+        yield from (f"{word} with this change: {changes.describe(cure)}" for word, cure in cures if cure)
         failed, total = history.rate(self._trial)
         if 0 < failed < total:
-            yield f"it comes and goes: failed {failed} of {total}"
+            yield f"it comes and goes: {failed} of {total} runs failed"

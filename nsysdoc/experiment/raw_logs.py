@@ -47,11 +47,12 @@ def _run(cli: LogReader, agents: list[LogReader]) -> Answer:
         return Answer(Verdict.HEALTHY, None, f"{nsys} ran to its end and wrote a report{ending}")
     errors = tuple(f"logged: {_text(error)}" for error in facts.errors[-2:])
     verdict, found = _ended(cli) if cli.fatal or facts.finished else _stopped(cli, agents, errors)
+    when = phase.when.replace("nsys", "it")
     summary = {
-        Verdict.FAILURE: f"{nsys} failed in {phase}",
+        Verdict.FAILURE: f"{nsys} failed {when}",
         Verdict.NO_REPORT: f"{nsys} ended without a report where it was asked for",
-        Verdict.HANG: f"{nsys} got no further than {phase}",
-        Verdict.INCONCLUSIVE: f"the log of {nsys} ends in {phase}",
+        Verdict.HANG: f"{nsys} stopped making progress {when}",
+        Verdict.INCONCLUSIVE: f"the log of {nsys} ends {when}",
     }[verdict]
     awaited, meaning = AWAITED[phase]
     silence = (

@@ -3,7 +3,7 @@
 from nsysdoc.experiment.history import History
 from nsysdoc.faults.lost_processes import NSYS_STOPPED
 from nsysdoc.model.answer import Row
-from nsysdoc.model.process import fatal_signal
+from nsysdoc.model.process import Role, fatal_signal
 from nsysdoc.model.record import Source
 from nsysdoc.model.server import Script, Stage
 from nsysdoc.model.stacks import Standstill
@@ -12,20 +12,6 @@ from nsysdoc.model.trial import Plan, Purpose, ReportState, StopReason, Trial
 from nsysdoc.nsys import changes
 from nsysdoc.stacks.wording import reason
 
-_WHEN = {
-    Phase.APP_RUN: "while your program runs",
-    Phase.APP_EXIT: "after your program has ended",
-    Phase.REPORT: "while it makes the report",
-}
-DOING = {
-    Phase.PREFLIGHT: "nsys checks the machine",
-    Phase.AGENT_START: "nsys starts its agent",
-    Phase.AGENT_CONNECT: "nsys connects to its agent",
-    Phase.APP_LAUNCH: "nsys starts the program",
-    Phase.APP_RUN: "the program runs",
-    Phase.APP_EXIT: "the program has ended",
-    Phase.REPORT: "nsys makes the report",
-}
 _STOPPED_AS = {
     StopReason.SERVING: "it was serving",
     StopReason.READY: "it was ready",
@@ -47,14 +33,14 @@ _REPORTS = {
     ReportState.GOOD: "report written",
     ReportState.MISSING: "no report",
     ReportState.ELSEWHERE: "report in the wrong place",
-    ReportState.STREAM_ONLY: "only a .qdstrm",
+    ReportState.STREAM_ONLY: "raw data, but no report",
     ReportState.DAMAGED: "report does not open",
 }
 
 
 def headline(history: History, trial: Trial) -> str:
     verdict, phase = history.outcome(trial)
-    when = f"{_WHEN.get(phase, 'before your program starts')} ({phase})" if phase else ""
+    when = _when(phase) if phase else ""
     if trial.stalled(NSYS_STOPPED):
         return f"nsys has been stopped by a signal {when}"
     if (standstill := history.standstill) and verdict in (Verdict.HANG, Verdict.APP_PROBLEM):
@@ -68,18 +54,24 @@ def headline(history: History, trial: Trial) -> str:
         what = "your job hangs"
         if stage and stage is not Stage.DONE:
             what = "your server hangs " + ("before it is ready" if stage is Stage.STARTING else "on a request")
-        return f"{what}{how}: {reason(standstill.places)}{f', {_seen_after(trial)}' if tried else ''}"
+        return f"{what}{how}: {reason(standstill.places)}{_seen_after(trial) * tried}"
     match verdict:
         case Verdict.HEALTHY:
             return _healthy(trial, history.record.server)
         case Verdict.HANG:
-            subject = "your program hangs under nsys (app-run)" if phase is Phase.APP_RUN else f"nsys hangs {when}"
-            return subject if history.record.source is Source.ATTACH else f"{subject}, {_seen_after(trial)}"
+            subject = "your program hangs under nsys" if phase is Phase.APP_RUN else f"nsys hangs {when}"
+            return subject + _seen_after(trial) * (history.record.source is not Source.ATTACH)
         case Verdict.CRASH | Verdict.FAILURE:
             return _bad_ending(trial, when, by_app=phase is Phase.APP_RUN and (trial.exit_code or 0) > 0)
         case Verdict.INCONCLUSIVE:
             return _inconclusive(trial, history.standstill)
     return _HEADLINES[verdict]
+
+
+def _when(phase: Phase) -> str:
+    """For a sentence whose subject is nsys."""
+    said = phase.when.replace("nsys", "it").replace("the program", "your program")
+    return f"before your program starts, {said}" if phase.before_app and phase is not Phase.APP_LAUNCH else said
 
 
 def _healthy(trial: Trial, server: Script | None) -> str:
@@ -91,7 +83,7 @@ def _healthy(trial: Trial, server: Script | None) -> str:
     if trial.report is None and trial.log.milestones and not trial.log.collected:
         return "`nsys launch` ran your program, which ended before `nsys start` could have collected anything"
     if trial.report is None and trial.stop_reason:
-        return f"no sign of a hang ({trial.phase}): {_STOPPED_AS[trial.stop_reason]}"
+        return f"no sign of a hang: {_STOPPED_AS[trial.stop_reason]}"
     if trial.stop_reason and trial.log.collected:
         why = _STOPPED_AS[trial.stop_reason]
         return f"nsys ran your program and wrote a report; stopped after {trial.seconds:.0f} s, as {why}"
@@ -101,8 +93,8 @@ def _healthy(trial: Trial, server: Script | None) -> str:
 
 
 def _seen_after(trial: Trial) -> str:
-    limit = "" if trial.stall and trial.stall.proven else " (a time limit)"
-    return f"seen after {trial.stall.at if trial.stall else trial.stopped_after:.1f} s{limit}"
+    how = "" if trial.stall and trial.stall.proven else ", by a time limit"
+    return f" (seen after {trial.stall.at if trial.stall else trial.stopped_after:.1f} s{how})"
 
 
 def _bad_ending(trial: Trial, when: str, *, by_app: bool) -> str:
@@ -112,18 +104,20 @@ def _bad_ending(trial: Trial, when: str, *, by_app: bool) -> str:
         return f"the {trial.serving.stage} fails while your server runs under nsys"
     name = fatal_signal(trial.exit_code or 0)
     ending = f"dies of {name}" if name else f"exits with {trial.exit_code}"
-    return f"your program {ending} under nsys (app-run)" if by_app else f"nsys {ending} {when}"
+    return f"your program {ending} under nsys" if by_app else f"nsys {ending} {when}"
 
 
 def _inconclusive(trial: Trial, standstill: Standstill | None) -> str:
     if trial.cut_short:
-        return f"stopped in {trial.phase}, before there was an answer"
+        return f"there is no answer yet: the run was stopped {trial.phase.when}"
     if trial.serving and trial.serving.failure:
         return f"your server was ready, but its {trial.serving.stage} failed"
     if trial.missed_ready:
         return f"your program was never seen to be ready, in {trial.seconds:.0f} s"
     if trial.report and trial.report.state is not ReportState.GOOD:
         return f"there was no report to check after {trial.seconds:.0f} s"
+    if trial.snapshot and trial.snapshot.sessions and not trial.snapshot.living(Role.APP, Role.CLI):
+        return "nsys's background agent runs, but no program runs under it"
     seen = reason(standstill.places) if standstill else f"no progress was seen in {trial.seconds:.0f} s"
     return f"cannot tell whether it is slow or stuck: {seen}"
 
@@ -134,9 +128,13 @@ def unsettled(history: History, trial: Trial) -> Finding:
     if history.record.source is Source.ATTACH:
         advice = "Look again in a minute. `nsysdoc diagnose` on the same command compares it with a run without nsys."
     control = history.control
-    evidence = [f"without nsys: {result(history, control)} after {control.seconds:.1f} s"] if control else []
-    title = "Nothing that was seen shows either a fault or progress"
+    evidence = [without_nsys(history, control)] if control else []
+    title = "It may be working or stuck: neither progress nor a fault was seen"
     return Finding("no-progress-seen", title, Confidence.POSSIBLE, tuple(evidence), advice)
+
+
+def without_nsys(history: History, control: Trial) -> str:
+    return f"the run without nsys: {result(history, control)}, after {control.seconds:.1f} s"
 
 
 def what(plan: Plan, stand_in: str) -> str:
@@ -153,17 +151,18 @@ def what(plan: Plan, stand_in: str) -> str:
 def result(history: History, trial: Trial) -> str:
     verdict, phase = history.outcome(trial)
     if trial.cut_short:
-        return f"cut short in {trial.phase}"
+        return f"cut short {trial.phase.when}"
     if trial.stop_reason is StopReason.PASSED:
         return "it starts"
     if trial.stall or verdict is Verdict.HANG:
-        return f"hangs in {phase} ({trial.stall.kind if trial.stall else 'time limit'})"
+        return "hangs" if phase in (None, Phase.APP_RUN) else f"hangs {phase.when}"
     if trial.log.exec_error:
         return "the program could not be started"
     if trial.serving and trial.serving.failure and not trial.exit_code:
         return f"the {trial.serving.stage} fails"
     if verdict in (Verdict.CRASH, Verdict.FAILURE, Verdict.APP_PROBLEM):
-        return f"{fatal_signal(trial.exit_code or 0) or f'exit {trial.exit_code}'} in {phase}"
+        ending = fatal_signal(trial.exit_code or 0) or f"exit {trial.exit_code}"
+        return ending if phase in (None, Phase.APP_RUN) else f"{ending} {phase.when}"
     if verdict is Verdict.INCOMPLETE_REPORT:
         return "report incomplete"
     if trial.missed_ready:

@@ -15,6 +15,11 @@ family = Family(55, [*false_starts.MESSAGES, "nsys-launcher", "--start-agent", "
 LAUNCHER_DIED = family.stall("launcher-died", needs_nsys=True)
 NSYS_STOPPED = family.stall("nsys-stopped", needs_nsys=True)
 _NAMES = {Role.CLI: "nsys", Role.AGENT: "nsys's agent", Role.LAUNCHER: "nsys-launcher", Role.TEE: "nsys-tee"}
+_SENDERS: dict[int, str] = {
+    signal.SIGKILL: "That signal usually comes from Ray, Slurm or the out-of-memory killer.",
+    signal.SIGHUP: "That signal comes when the terminal is closed.",
+    signal.SIGPIPE: "That signal comes when whatever reads nsys's output has ended.",
+}
 _CRASHES = (signal.SIGSEGV, signal.SIGABRT, signal.SIGBUS, signal.SIGILL, signal.SIGFPE, signal.SIGSYS, signal.SIGXFSZ)
 
 family.rule_for_text(
@@ -62,7 +67,7 @@ def launcher_died(seen: Evidence) -> Sign | None:
 def false_start(seen: Evidence) -> Sign | None:
     if not false_starts.is_false_start(seen.trial) or seen.host.loopback:
         return None
-    return Sign([f"nsys lost its agent in {seen.trial.phase}, and exited with {seen.trial.exit_code}"])
+    return Sign([f"it exited with {seen.trial.exit_code} before your program had started"])
 
 
 @family.rule(
@@ -88,15 +93,14 @@ def agent_lost(seen: Evidence) -> Sign | None:
     verdicts=[*FAULTS, Verdict.INCONCLUSIVE],
     seen_as="One of nsys's own processes dies of a signal from outside.",
     title="{signal} killed {victim}; your program is not at fault",
-    advice="SIGKILL comes from Ray, Slurm or the out-of-memory killer, SIGHUP from a closed terminal, and SIGPIPE from "
-    "a reader that has gone. Stop the session first, and give it time to write.",
+    advice="{sender} Have `nsys stop` run before nsys is signalled, and give it time to write.",
 )
 def nsys_killed(seen: Evidence) -> Sign | None:
     zombies = ((one.role, (one.exit_status or 0) & 0x7F) for one in seen.snapshot.having(*_NAMES) if one.dead)
     deaths = [(Role.CLI, -(seen.trial.exit_code or 0)), (Role.AGENT, seen.trial.agent_signal), *zombies]
     for role, number in deaths:
-        if number > 0 and number not in _CRASHES:
-            values = {"signal": signal_name(number), "victim": _NAMES[role]}
+        if number > 0 and number not in _CRASHES and not (seen.trial.cut_short and number == signal.SIGINT):
+            values = {"signal": signal_name(number), "victim": _NAMES[role], "sender": _SENDERS.get(number, "")}
             return Sign([f"{_NAMES[role]} died of {signal_name(number)}"], values, mechanism_seen=True)
     return None
 

@@ -20,7 +20,7 @@ family = Family(100)
     "output-path",
     seen_as="Exit 0, and the report is at $TMPDIR/nsys-report-XXXX.nsys-rep.",
     title="The report cannot go where -o says: {trouble}",
-    advice="nsys neither overwrites a report without `-f true` nor makes folders.",
+    advice="Add `-f true` to replace an old report, and make the folder before the run: nsys does not make it.",
 )
 def misplaced(seen: Evidence) -> Sign | None:
     if not seen.report_is(ReportState.ELSEWHERE) or seen.host.output.is_full:

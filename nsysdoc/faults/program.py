@@ -15,7 +15,7 @@ family = Family(75, needs_nsys=False)
     verdicts=[Verdict.APP_PROBLEM],
     seen_as="The program fails or deadlocks in the same way without nsys.",
     title="Your program {ending} without nsys too",
-    advice="Mend the program first; nsys is not the cause. {advice}",
+    advice="nsys is not the cause, so fix the program first. {advice}",
 )
 def own_fault(seen: Evidence) -> Sign | None:
     if (control := seen.control) is None or seen.trial.log.exec_error:
@@ -23,9 +23,9 @@ def own_fault(seen: Evidence) -> Sign | None:
     if control.stall:
         places = [wording.where(place) for place in control.standstill.places] if control.standstill else []
         evidence = (
-            f"there it stands at the same place: {places[0]}"
+            f"without nsys it stands at the same place: {places[0]}"
             if any(places[:1])
-            else "its threads wait in the same way there"
+            else "its threads wait in the same way without nsys"
         )
         return Sign([evidence], {"ending": "gets stuck", "advice": advice_for(control.standstill)}, mechanism_seen=True)
     name = fatal_signal(control.exit_code or 0)

@@ -15,7 +15,7 @@ from nsysdoc.nsys import presets
 from nsysdoc.stacks.progress import MIN_LOOKS
 from nsysdoc.stacks.standstill import Stillness
 
-family = Family(82, needs_nsys=False)
+family = Family(78, needs_nsys=False)
 _ANY = [*FAULTS, Verdict.INCONCLUSIVE, Verdict.APP_PROBLEM]
 _WRONG_REQUEST = (401, 403, 404, 405, *range(300, 400))
 

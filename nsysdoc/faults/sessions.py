@@ -56,7 +56,7 @@ def stray_agent(seen: Evidence) -> Sign | None:
     explains=False,
     seen_as="The program runs in a session that is not collecting.",
     title="The session `{name}` is not collecting",
-    advice="`nsys start --session={name}` begins to.",
+    advice="Run `nsys start --session={name}` to begin collecting.",
 )
 def awaits_start(seen: Evidence) -> Sign | None:
     if not (listed := _listed(seen)) or listed.state not in ("Launched", "DelayedCollection"):

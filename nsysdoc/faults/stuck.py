@@ -41,9 +41,13 @@ _ADVICE = {
     Activity.STOPPED: "`kill -CONT PID` resumes it.",
     Activity.LOCK: "Find who holds that lock. Threads must take locks in the same order, and a fork copies a held one.",
     Activity.COLLECTIVE: "Every rank must call the same collectives, in the same order.",
-    Activity.GPU: "A kernel before that line has not ended. With CUDA_LAUNCH_BLOCKING=1 it stands at the launch.",
+    Activity.GPU: "A kernel before that line has not ended. CUDA_LAUNCH_BLOCKING=1 shows which line launched it.",
 }
-_ANY_ADVICE = "Look at why that line does not return."
+_WAIT_ADVICE = {
+    "queue": "Look at the thread or process that should serve that queue: it may have failed or ended.",
+    "event": "Look at the thread that should set that event: it may have failed or ended.",
+}
+_ANY_ADVICE = "Start at that line: what it waits for does not come. stacks.txt in the bundle shows every thread."
 
 
 def _deadlocked(now: Moment) -> bool:
@@ -95,7 +99,11 @@ def watched_enough(now: Moment) -> Iterator[Condition]:
 
 def advice_for(standstill: Standstill | None) -> str:
     places = standstill.places if standstill else ()
-    return _ADVICE.get(places[0].activity, _ANY_ADVICE) if places else ""
+    if not places:
+        return ""
+    first = places[0]
+    is_lone = first.activity is Activity.COLLECTIVE and not first.ranks and len(places) == 1
+    return _ANY_ADVICE if is_lone else _ADVICE.get(first.activity) or _WAIT_ADVICE.get(first.waits_in, _ANY_ADVICE)
 
 
 @family.rule(
@@ -130,4 +138,4 @@ def resting_app(seen: Evidence) -> Sign | None:
     resting = (StopReason.QUIET, StopReason.WAITING, StopReason.BUSY)
     if seen.trial.stop_reason not in resting or seen.control is None or seen.control.stop_reason not in resting:
         return None
-    return Sign([f"there it was watched for {seen.control.seconds:.0f} s"], mechanism_seen=True)
+    return Sign([f"the run without nsys was watched for {seen.control.seconds:.0f} s"], mechanism_seen=True)

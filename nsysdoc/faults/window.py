@@ -100,7 +100,7 @@ def awaited_ranges(command: Command, trial: Trial) -> int:
     verdicts=[Verdict.NO_REPORT],
     seen_as="Exit 0, no message and no file, with --delay or --start-later.",
     title="Your program ended before {flag} let collection begin",
-    advice="Start collecting sooner.",
+    advice="Give a shorter delay, or leave that flag out.",
 )
 def late_start(seen: Evidence) -> Sign | None:
     name = "start-later" if seen.command.value("start-later") == "true" else "delay"

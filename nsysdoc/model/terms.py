@@ -48,6 +48,18 @@ class Phase(Term):
     def in_app(self) -> bool:
         return self in (Phase.APP_RUN, Phase.APP_EXIT)
 
+    @property
+    def when(self) -> str:
+        return {
+            Phase.PREFLIGHT: "while nsys checks its flags and the machine",
+            Phase.AGENT_START: "while nsys starts its background agent",
+            Phase.AGENT_CONNECT: "while nsys connects to its background agent",
+            Phase.APP_LAUNCH: "while nsys prepares to start the program",
+            Phase.APP_RUN: "while the program runs",
+            Phase.APP_EXIT: "after the program has ended",
+            Phase.REPORT: "while nsys makes the report",
+        }[self]
+
 
 class Wait(Term):
     """What could wake a thread."""

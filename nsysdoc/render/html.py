@@ -5,7 +5,6 @@ from typing import Any
 
 import jinja2
 
-from nsysdoc import __version__
 from nsysdoc.model.answer import Answer
 from nsysdoc.model.record import Record
 from nsysdoc.model.terms import Phase
@@ -13,6 +12,7 @@ from nsysdoc.model.trial import Trial
 from nsysdoc.render import snapshot, stacks
 from nsysdoc.render.facts import host_facts, log_lines
 from nsysdoc.render.text import lines
+from nsysdoc.version import __version__
 
 MAX_LANES = 14
 

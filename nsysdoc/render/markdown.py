@@ -3,19 +3,25 @@
 import re
 from collections.abc import Iterable, Sequence
 
-from nsysdoc import __version__
 from nsysdoc.model.answer import Answer
 from nsysdoc.model.record import Record, Source
-from nsysdoc.model.terms import Verdict
+from nsysdoc.model.terms import Confidence, Verdict
 from nsysdoc.nsys.log import AWAITED
 from nsysdoc.render import stacks
 from nsysdoc.render.facts import host_facts, log_lines, nsys_version
 from nsysdoc.render.text import lines, listed, plain
+from nsysdoc.version import __version__
+
+_SURE = {
+    Confidence.CONFIRMED: "confirmed: it was seen, or shown by experiment",
+    Confidence.LIKELY: "likely: it fits what was seen",
+    Confidence.POSSIBLE: "possible: nothing proves it",
+}
 
 
 def post(record: Record, answer: Answer, shortened: Sequence[str] = ()) -> str:
     title = f"Nsight Systems {prose(nsys_version(record))}" if record.command.nsys else "A job without nsys"
-    parts = [f"# {title}: {prose(answer.summary.partition(', seen after')[0])}"]
+    parts = [f"# {title}: {prose(answer.summary.partition(' (seen after')[0])}"]
     failing = next((row for row in answer.trials if row.verdict is not Verdict.HEALTHY), None)
     trial = record.trials[failing.number - 1 if failing else 0] if record.trials else None
     if trial:
@@ -29,7 +35,7 @@ def post(record: Record, answer: Answer, shortened: Sequence[str] = ()) -> str:
     parts += ["## Findings"] if answer.findings else []
     for finding in answer.findings:
         parts += [
-            f"**{prose(finding.title)}** ({finding.confidence})",
+            f"**{prose(finding.title)}** ({_SURE[finding.confidence]})",
             _bullets(map(prose, finding.evidence)),
             prose(finding.advice),
         ]
@@ -37,6 +43,7 @@ def post(record: Record, answer: Answer, shortened: Sequence[str] = ()) -> str:
         parts += ["Ruled out:", _bullets(map(prose, answer.ruled_out))]
     if fix := answer.fix:
         parts += [f"## Workaround ({'verified' if fix.verified else 'not verified'})", block(fix.command)]
+        parts += [f"How it was checked: {prose(fix.note)}."] if fix.note else []
         parts += [f"It loses {prose(', '.join(fix.loses))}."] if fix.loses else []
     rows = ((str(row.number), code(row.what), prose(row.result), f"{row.seconds:.1f} s") for row in answer.trials)
     parts += ["## Trials", table(("#", "What was run", "Result", "Time"), rows)]

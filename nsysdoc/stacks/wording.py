@@ -39,7 +39,7 @@ def who(place: Place) -> str:
     if place.ranks:
         return f"rank{'s' * (len(place.ranks) > 1)} {spans(place.ranks)}"
     return (
-        f"{len(place.pids)} x {place.program}"
+        f"{len(place.pids)} {place.program} processes"
         if len(place.pids) > 1
         else " ".join((place.program, *map(str, place.pids)))
     )
@@ -113,4 +113,4 @@ def _nccl(groups: Sequence[Launched]) -> Iterator[str]:
         )
         counts = " or ".join(dict.fromkeys(str(group.count) for group in others))
         has = "have" if behind.how_many > 1 else "has"
-        yield f"{named} {has} launched {behind.count} of {operation}, the others {counts}"
+        yield f"{named} {has} launched {behind.count} {operation} operations, the others {counts}"
