@@ -12,9 +12,11 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from lab import PROFILE, need
+from msgspec.structs import replace
 from traces import command, edited, ids, of, path_of, torch_trace, unpacked
 
 from nsysdoc.errors import TraceError
+from nsysdoc.host import reports
 from nsysdoc.trace import read_torch
 from nsysdoc.trace.completeness import Census, Watched, is_complete, missing_data
 from nsysdoc.trace.export import opened
@@ -269,6 +271,22 @@ def test_what_is_no_trace_is_named(tmp_path, content, message):
     (tmp_path / "file").write_bytes(content)
     ran = command(tmp_path / "file")
     assert (ran.code, ran.out, message in ran.err) == (2, "", True), ran.err
+
+
+@pytest.mark.parametrize("name", ["steps-data-bound", "nccl-hang", "cuda-graph", "worker-forked"])
+def test_the_tables_that_are_exported_are_all_that_is_read(tmp_path, name):
+    with opened(unpacked(name, tmp_path), name) as export:
+        tables = [row[0] for row in export.rows("SELECT name FROM sqlite_master WHERE type = 'table'")]
+    script = "".join(f"DROP TABLE {table};" for table in tables if not re.fullmatch("|".join(reports.TABLES), table))
+    assert script
+    assert replace(of(edited(name, tmp_path, script)), path="") == replace(of(name), path="")
+
+
+def test_nsys_exports_those_tables_and_no_others(lab):
+    lab.run(["nsys", *PROFILE, "-o", "run", "sleep", "0.1"])
+    assert reports.export(lab.nsys, lab.cwd / "run.nsys-rep", lab.root / "run.sqlite", {}, 60) == ""
+    with opened(lab.root / "run.sqlite", "run") as export:
+        assert (bool(export.columns("TARGET_INFO_SESSION_START_TIME")), export.columns("OSRT_API")) == (True, set())
 
 
 def test_a_report_is_exported_afresh(lab):

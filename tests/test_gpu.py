@@ -71,6 +71,13 @@ def test_gpu_work_is_no_hang(lab, name):
     assert (answer["verdict"], answer["trials"][0]["exit_code"]) == ("healthy", 0)
 
 
+def test_gpu_check_and_analyze_find_the_kernels_of_a_report(lab):
+    lab.run([*NSYS, "-o", "r", *job(lab, "with_worker"), "spawn", "join"])
+    (trace,) = lab.nsysdoc("analyze", "--json", "r.nsys-rep").json["traces"]
+    assert (trace["complete"], trace["devices"][0]["kernels"]) == (True, kernels(lab, "r.nsys-rep"))
+    assert lab.nsysdoc("check", "--gpu", "--json").json["checks"][-1]["status"] == "ok"
+
+
 def kernels(lab, report):
     lab.run(["nsys", "export", "-t", "sqlite", "-f", "true", "-o", "../counted.sqlite", report])
     with contextlib.closing(sqlite3.connect(lab.root / "counted.sqlite")) as database:

@@ -14,10 +14,13 @@ from nsysdoc.model.trial import LogFacts, Report, ReportState
 from nsysdoc.nsys import output
 from nsysdoc.nsys.layout import REPORT_END, REPORT_START
 
-# Samples and OS calls are most of a report, and nothing here reads them.
-_TABLES = (
-    "^StringIds$,^DIAGNOSTIC_EVENT$,^NVTX_EVENTS$,^TARGET_INFO_[GCS],"
-    "KIND_KERNEL$,KIND_RUNTIME$,KIND_MEM[CS],KIND_GRAPH_TRACE,KIND_OVERHEAD"
+# Samples and OS calls are most of a report, and nothing here reads them. Each pattern must match a whole name.
+TABLES = (
+    "StringIds",
+    "DIAGNOSTIC_EVENT",
+    "NVTX_EVENTS",
+    "TARGET_INFO_.*",
+    *(f"CUPTI_ACTIVITY_KIND_{kind}" for kind in ("KERNEL", "RUNTIME", "MEMCPY", "MEMSET", "GRAPH_TRACE", "OVERHEAD")),
 )
 
 
@@ -75,7 +78,7 @@ def export(
         argv = [nsys, "export", "--type=sqlite", "--force-overwrite=true", *flags, f"--output={target}", str(report)]
         return ShortCommand(argv, own).finish(seconds, wake=wake, meanwhile=meanwhile)
 
-    code, text = attempt([f"--tables={_TABLES}"], {})
+    code, text = attempt([f"--tables={','.join(TABLES)}"], {})
     if code:  # an older nsys has no --tables
         code, text = attempt([], {name: value for name, value in environment.items() if name == "LD_LIBRARY_PATH"})
     if code == 0 and target.exists():
