@@ -56,11 +56,20 @@ def test_the_list_of_faults_is_current():
     assert (ROOT / "docs/faults.md").read_text() == made
 
 
-@pytest.mark.parametrize("name", ["diagnose", "profile", "attach", "check", "explain", "analyze"])
+@pytest.mark.parametrize("name", ["diagnose", "profile", "watch", "attach", "check", "explain", "analyze"])
 def test_every_option_is_in_the_manual(name):
     shown = subprocess.check_output([*NSYSDOC, name, "--help"], text=True, env={"COLUMNS": "200"})
     manual = "".join(page.read_text() for page in (ROOT / "docs").glob("*.md"))
     assert [option for option in re.findall(r" (--[a-z-]+)", shown) if option not in manual] == []
+
+
+def test_every_link_in_the_manual_leads_somewhere():
+    for page in (ROOT / "README.md", *(ROOT / "docs").glob("*.md")):
+        for path, anchor in re.findall(r"\]\(([\w./-]*)(?:#([\w-]+))?\)", page.read_text()):
+            target = page.parent / path if path else page
+            assert target.exists(), (page.name, path)
+            headings = re.findall(r"(?m)^#+ (.*)", target.read_text()) if anchor else [""]
+            assert anchor in [re.sub(r"[^\w -]", "", text).lower().replace(" ", "-") for text in headings], page.name
 
 
 def test_shell_completion():
