@@ -275,7 +275,7 @@ class Lab:
     def assert_works(self, line, folder=None):
         """Paste a fix into a shell, as a user would."""
         for _ in range(4):  # see PROFILE
-            ran = self.run(["bash", "-c", f'{line} >../pasted 2>&1; s=$?; rm -rf "$nsys_dir"; exit $s'])
+            ran = self.run(["bash", "-c", f'{{ {line}\n}} >../pasted 2>&1; s=$?; rm -rf "$nsys_dir"; exit $s'])
             if not LOST_AGENT.search((self.root / "pasted").read_text()):
                 break
         assert ran.code == 0

@@ -60,6 +60,7 @@ def test_every_rule_that_can_be_staged_has_a_recording():
     unrecorded = {
         "data-missing",
         "fork-tracing-slow",
+        "load-fails-when-traced",
         "report-spins",
         "report-damaged",
         "agent-dies-at-start",

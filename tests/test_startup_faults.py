@@ -139,4 +139,5 @@ def test_flags_that_nsys_refuses_are_named(lab, typed, finding, named, kept):
     assert (answer["verdict"], first(answer)["id"]) == ("failure", finding)
     assert named in first(answer)["title"]
     assert kept in answer["fix"]["command"]
+    assert bool(answer["fix"]["loses"]) == (named in ("--no-such-thing", "telepathy"))
     lab.assert_cured(answer)

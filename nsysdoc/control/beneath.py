@@ -158,8 +158,7 @@ class JobRun(Run):
             code = exit_code or (1 if one.never_began else one.app_code) or exit_code
             trial = replace(trial, exit_code=code)
         trial = replayed(replace(trial, session=one.id, log=one.log, report=one.report))
-        marks = trial.marks or one.log.marks or (Mark(Phase.PREFLIGHT, 0.0),)
-        return replace(trial, marks=marks), one
+        return replace(trial, marks=trial.marks or (Mark(Phase.PREFLIGHT, 0.0),)), one
 
     def remove_leftovers(self, *, keep_reports: bool) -> None:
         for one in self.sessions.values() if self.logs.folder else ():

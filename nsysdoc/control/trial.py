@@ -93,6 +93,8 @@ class _Trial:
         run.leftovers.remove(trial.log, self._folder / "nvlogs")
         if policy.met_nested_nsys:
             raise StartsNsysItself
+        if any(change.edit is Edit.IMPORT for change in plan.changes):  # that nsys's own importer fails is foreseen
+            trial = replace(trial, log=replace(trial.log, importer_said=""))
         return replace(trial, report=report, secret_sources=policy.sources.entries)
 
     def _of_outer(self) -> Ran:

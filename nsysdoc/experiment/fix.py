@@ -73,5 +73,6 @@ def _fix(history: History, cure: Changes, verified: bool, note: str) -> Fix:
 
 def _is_loss(change: Change, cure: Changes) -> bool:
     """A flag that is dropped only to be given again under its right name loses nothing."""
-    given = [other.name for other in cure if other.edit is Edit.SET_FLAG]
-    return not (change.edit is Edit.UNSET_FLAG and change.value in given)
+    given = {other.name for other in cure if other.edit is Edit.SET_FLAG}
+    renamed = given & {other.value for other in cure if other.edit is Edit.UNSET_FLAG}
+    return {Edit.UNSET_FLAG: change.value, Edit.SET_FLAG: change.name}.get(change.edit) not in renamed

@@ -79,7 +79,9 @@ def _phases(samples: Iterable[Sample], session: int) -> list[Mark]:
 
 
 def _marks(sampled: list[Mark], logged: Iterable[Mark]) -> tuple[Mark, ...]:
-    """Phases too short to be sampled are in the log."""
+    """Phases too short to be sampled are in the log, and so is a whole session that was."""
+    if not sampled:
+        return tuple(logged)
     missed = [mark for mark in logged if mark.phase not in {seen.phase for seen in sampled}]
     marks: list[Mark] = []
     for mark in sampled:
