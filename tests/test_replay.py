@@ -72,7 +72,7 @@ def own_flags(answer):
     return re.findall(r" (-[-\w]+)", (answer["fix"] or {}).get("command", "").partition(" python")[0])
 
 
-@pytest.mark.parametrize("name", replay.names()[::4])
+@pytest.mark.parametrize("name", replay.names())
 def test_ordinary_values_of_variables_change_no_answer(name):
     """Each word of the answer and of nsys's messages is made the value of a variable, and so is to be masked."""
     record = replay.record_of(name)

@@ -238,6 +238,22 @@ def test_where_stacks_cannot_be_read_the_setting_is_named(lab):
     assert (answer["verdict"], "--cap-add=SYS_PTRACE" in answer["stuck_context"]["Stacks"]) == ("inconclusive", True)
 
 
+def test_the_connection_that_nsys_leaves_a_program_is_not_taken_for_its_own(lab):
+    """With no stacks, a wait in native code beside a timer would look like a hang only under nsys."""
+    timer = "    threading.Thread(target=lambda: [time.sleep(0.3) for _ in range(999)], daemon=True).start()\n"
+    argv = job(lab, timer + DEADLOCK + "    load()")
+    (lab.root / "site-packages/sitecustomize.py").write_text(
+        "import sys\nif 'diagnose' in sys.orig_argv:\n"
+        "    import nsysdoc.host.stack_tools as tools; tools._py_spy = lambda: None"
+    )
+    answer = lab.diagnose(*LIGHT, *argv, options=shortened(lab, "quiet: 4"))
+    assert (answer["verdict"], answer["app_runs"], "py-spy" in answer["stuck_context"]["Stacks"]) == (
+        "inconclusive",
+        2,
+        True,
+    )
+
+
 def test_the_helper_for_yama_leaves_the_users_sitecustomize_in_place(tmp_path):
     from nsysdoc.control.staging import with_open_stacks
 

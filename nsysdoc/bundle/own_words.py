@@ -58,10 +58,11 @@ def phrases(record: Record) -> set[str]:
     """The same words as they stand in running text: in a command line, or in a message of nsys's."""
     changes = {change for trial in record.trials for change in trial.plan.changes}
     added = (flags.spell(change.name, change.value) for change in changes if change.edit is Edit.SET_FLAG)
-    settings = default_settings()
+    settings, typed = default_settings(), tuple(flag.name for flag in record.command.flags)
     return {
         *(word for family in families() for word in family.words),
         *(text for flag in (*record.command.flags, *added) for text in _spellings(flag)),
+        *(f"matches '{name}'" for name in record.host.flags if name.startswith(typed)),
         *line.SHELL_WORDS,
         *line.LIST_VARIABLES,
         *settings.optional_libraries,

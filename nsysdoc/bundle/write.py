@@ -62,7 +62,7 @@ def write_bundle(
                 os.unlink(partial)
     except OSError as error:
         raise BundleError(
-            f"cannot write a bundle in {folder}: {error.strerror}", "Name another place with --bundle."
+            f"cannot write a bundle in {folder.absolute()}: {error.strerror}", "Name another place with --bundle."
         ) from None
     safe = not warnings
     if size > packing.max_size and not contents.reports:

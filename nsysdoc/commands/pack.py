@@ -34,7 +34,7 @@ def try_pack(record: Record, settings: Settings, scratch: Path | None, packing: 
             )
         except BundleError:
             return error
-        return replace(written, warnings=[str(error), *written.warnings])
+        return replace(written, warnings=[f"{error}; it went to {written.path.parent} instead", *written.warnings])
 
 
 def result_of(answer: Answer, bundle: Written | BundleError | None) -> Diagnosis:

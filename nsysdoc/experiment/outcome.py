@@ -56,7 +56,10 @@ def _fails_alike(trial: Trial, alone: Outcome, control: Trial, without: Outcome)
     if not (alone.phase and alone.phase.in_app) or (trial.exit_code or 0) < 0:  # then nsys itself died
         return False
     unseen = trial.stop_reason in SLOWDOWN and bool(trial.standstill and trial.standstill.obstacle)
-    if without.verdict is Verdict.HANG and (alone.verdict is Verdict.HANG or unseen):
+    rests_as_long = bool(
+        trial.stall and control.stop_reason in SLOWDOWN and control.stopped_after >= trial.stall.held - 1
+    )
+    if rests_as_long or (without.verdict is Verdict.HANG and (alone.verdict is Verdict.HANG or unseen)):
         return not is_nsys_doing(trial) and claims.stuck_alike(trial, control)
     return alone.verdict in _ENDS_BADLY and without.verdict in _ENDS_BADLY and claims.ends_alike(trial, control)
 

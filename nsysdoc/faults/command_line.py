@@ -17,6 +17,7 @@ family = Family(
     10,
     [
         "unrecognised option",
+        "option is ambiguous",
         "is ambiguous and matches",
         "Illegal",
         "cannot be specified more than once",

@@ -20,30 +20,41 @@ family = Family(100)
     "output-path",
     seen_as="Exit 0, and the report is at $TMPDIR/nsys-report-XXXX.nsys-rep.",
     title="The report cannot go where -o says: {trouble}",
-    advice="Add `-f true` to replace an old report, and make the folder before the run: nsys does not make it.",
+    advice="{advice}",
 )
 def misplaced(seen: Evidence) -> Sign | None:
     if not seen.report_is(ReportState.ELSEWHERE) or seen.host.output.is_full:
         return None
-    trouble, remedy = _trouble(seen)
+    trouble, advice, remedy = _trouble(seen)
     evidence = ["nsys exits 0 all the same, and puts the report in TMPDIR under a random name"]
-    return Sign(evidence, {"trouble": trouble}, [f"-o {seen.host.output.path}"], [remedy], mechanism_seen=True)
+    values = {"trouble": trouble, "advice": advice}
+    return Sign(evidence, values, [f"-o {seen.host.output.path}"], [remedy], mechanism_seen=True)
 
 
-def _trouble(seen: Evidence) -> tuple[str, Changes]:
+def _trouble(seen: Evidence) -> tuple[str, str, Changes]:
+    """What is wrong, what to do, and the changes that do it."""
     asked, pattern = seen.host.output, seen.command.value("output", output.DEFAULT)
     folder = os.path.dirname(asked.path)
     if asked.state is OutputState.EXISTS:
-        return f"{asked.path} exists already", (Change(Edit.SET_FLAG, "force-overwrite", "true"),)
+        advice = "Give -o another name, or add `-f true` to replace the old report."
+        return f"{asked.path} exists already", advice, (Change(Edit.SET_FLAG, "force-overwrite", "true"),)
     if asked.varying_folder:
         flat = output.without_varying_folders(pattern)
         above = Change(Edit.MKDIR, os.path.dirname(output.without_varying_folders(asked.path)))
         renamed = Change(Edit.SET_FLAG, "output", flat)
-        return f"the folder {folder} has a new name in each run", (renamed, above) if "/" in flat else (renamed,)
+        trouble, advice = (
+            f"the folder {folder} has a new name in each run",
+            "Put the part that varies into the file's name.",
+        )
+        return trouble, advice, (renamed, above) if "/" in flat else (renamed,)
     if asked.state is OutputState.NO_FOLDER:
-        return f"the folder {folder} does not exist", (Change(Edit.MKDIR, folder),)
+        return (
+            f"the folder {folder} does not exist",
+            "Make it before the run: nsys does not.",
+            (Change(Edit.MKDIR, folder),),
+        )
     elsewhere = f"{output.literal(seen.host.spare_folder)}/{os.path.basename(pattern)}"
-    return f"{folder} cannot be written to", (Change(Edit.SET_FLAG, "output", elsewhere),)
+    return f"{folder} cannot be written to", "Give -o another folder.", (Change(Edit.SET_FLAG, "output", elsewhere),)
 
 
 @family.forewarn

@@ -36,8 +36,9 @@ def _py_spy() -> str | None:
 
     with contextlib.suppress(metadata.PackageNotFoundError):
         package = metadata.distribution("py-spy")
-        # The single file unpacks each package's programs under .prefix.
-        places = [*(str(file) for file in package.files or () if file.name == "py-spy"), ".prefix/bin/py-spy"]
+        # The single file unpacks each package's programs under .prefix, and `pip install --target` under bin.
+        listed = (str(file) for file in package.files or () if file.name == "py-spy")
+        places = [*listed, ".prefix/bin/py-spy", "bin/py-spy"]
         if found := next(filter(None, (shutil.which(str(package.locate_file(place))) for place in places)), None):
             return found
     return shutil.which("py-spy")

@@ -62,10 +62,11 @@ class ProcessLook(Frozen, frozen=True):
     rank: int | None = None
     bystander: bool = False  # a launcher, or a tool that runs beside the job: it counts only while it computes
     listens: bool = False
-    connections: int = 0
+    connections: int = 0  # over TCP, but for those to nsys
     received: int = 0  # bytes, over its open TCP connections
     awaits_signal: bool = False  # it handles a signal that a timer or another program might send
     obstacle: Obstacle | None = None
+    traced: bool = False  # it has a connection to nsys's agent, as each process under nsys inherits one
 
 
 class Ranks(Frozen, frozen=True):

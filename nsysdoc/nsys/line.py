@@ -94,8 +94,8 @@ def shell(word: Word) -> str:
 
 
 def entries(environment: Mapping[str, str], name: str) -> list[str]:
-    """The distinct items of a list variable. The loader parts preloads by spaces too."""
-    items = re.split("[: ]" if name == "LD_PRELOAD" else ":", environment.get(name, ""))
+    """The distinct items of a list variable. The loader parts preloads by spaces too, and a mask parts nothing."""
+    items = re.split("(?<!<masked)[: ]" if name == "LD_PRELOAD" else "(?<!<masked):", environment.get(name, ""))
     return list(dict.fromkeys(filter(None, items)))
 
 

@@ -6,10 +6,10 @@ from collections.abc import Sequence
 
 from msgspec.structs import replace
 
-from nsysdoc.host import proc, stack_tools, traffic
+from nsysdoc.host import proc, stack_tools
 from nsysdoc.model.process import Role, Sample
 from nsysdoc.model.stacks import Activity, Look, Obstacle, ProcessLook
-from nsysdoc.model.terms import Phase, Wait
+from nsysdoc.model.terms import Phase
 from nsysdoc.observe import threads
 from nsysdoc.observe.frames import MAX_NATIVE, native_names
 from nsysdoc.observe.members import Member, Members
@@ -19,7 +19,6 @@ from nsysdoc.stacks.activity import SeenThread
 from nsysdoc.stacks.progress import Progress
 
 MAX_PROCESSES, MAX_PAUSED = 512, 8
-_NAMED_WAITS = ("lock", "queue", "join", "event", "the GIL")
 
 
 class StackProbe:
@@ -51,7 +50,7 @@ class StackProbe:
         everyone, ranks = self._members.of(sample.living(Role.APP)[:MAX_PROCESSES])
         # That one process moves is enough to know.
         members = [m for m in everyone if m.process.pid == progress.mover and not last_chance] or everyone
-        processes, readable = self._read(members)
+        processes, readable = self._read(members, [agent.pid for agent in sample.living(Role.AGENT)])
         still = progress.still
         if still is None:
             self._native, self._obstacles = None, {}
@@ -64,18 +63,14 @@ class StackProbe:
         whole = len(members) == len(everyone) and readable
         return Look(self._looks, tuple(map(self._with_native, processes)), whole, paused, ranks, versions)
 
-    def _read(self, members: Sequence[Member]) -> tuple[list[ProcessLook], bool]:
+    def _read(self, members: Sequence[Member], agents: Sequence[int]) -> tuple[list[ProcessLook], bool]:
         """False if a process that py-spy could read before has failed it, as a running one does now and then."""
         pythons = [member.process.pid for member in members if member.is_python and not member.bystander]
         stacks = stack_tools.python_stacks(pythons, self._wake)
-        listening = {name for name, socket in proc.tcp_sockets(members[0].process.pid).items() if socket.listening}
-        received = traffic.received_bytes()
+        sockets = threads.sockets_of(members[0].process.pid, agents)
         processes = []
         for member in members:
-            process, found = (
-                threads.counted(member, self._outside, listening, received),
-                stacks.get(member.process.pid, []),
-            )
+            process, found = threads.counted(member, self._outside, sockets), stacks.get(member.process.pid, [])
             processes.append(
                 replace(process, obstacle=found) if isinstance(found, Obstacle) else threads.with_stacks(process, found)
             )
@@ -107,11 +102,9 @@ class StackProbe:
 
 
 def _needs_native(thread: SeenThread) -> bool:
-    activity, waits_in = thread.doing
-    if activity is Activity.RUNNING:
+    if thread.doing.activity is Activity.RUNNING:
         return thread.is_main or bool(thread.now.frames) or not any(one.frames for one in thread.process.threads)
-    on_futex = thread.now.wait in (Wait.LOCK, Wait.SHARED_LOCK)
-    return on_futex and activity in (Activity.WAITING, Activity.OUTSIDE) and waits_in not in _NAMED_WAITS
+    return thread.waits_in_native_code
 
 
 def _cpu_seconds() -> float:

@@ -1,10 +1,11 @@
 """One process's threads in a look: what /proc counts for each, joined with its Python stack."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterable, Mapping
+from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from nsysdoc.host import proc
+from nsysdoc.host import proc, traffic
 from nsysdoc.host.stack_tools import Threads
 from nsysdoc.model.stacks import ProcessLook, ThreadLook
 from nsysdoc.model.terms import Wait
@@ -17,13 +18,27 @@ from nsysdoc.observe.waits import signals_of, stack_pointer, wait_of
 _STACK_SIZE = 32 << 20
 
 
-def counted(
-    member: Member, outside: Collection[str], listening: Collection[str], received: Mapping[str, int]
-) -> ProcessLook:
-    """`listening` and `received` are by what /proc/PID/fd calls each socket."""
+class Sockets(NamedTuple):
+    """The TCP sockets of a job's network, by what /proc/PID/fd calls them."""
+
+    listening: Collection[str]
+    to_nsys: Collection[str]
+    received: Mapping[str, int]  # bytes, over each other connection
+
+
+def sockets_of(app: int, agents: Iterable[int]) -> Sockets:
+    table = proc.tcp_sockets(app)
+    served = {table[name].local for pid in agents for name in proc.open_files(pid).values() if name in table}
+    to_nsys = {name for name, socket in table.items() if socket.remote in served}
+    received = {name: count for name, count in traffic.received_bytes().items() if name not in to_nsys}
+    return Sockets({name for name, socket in table.items() if socket.listening}, to_nsys, received)
+
+
+def counted(member: Member, outside: Collection[str], sockets: Sockets) -> ProcessLook:
+    listening, to_nsys, received = sockets
     process = member.process
     threads = (_thread(process.pid, tid, outside) for tid in proc.threads(process.pid)[:MAX_THREADS])
-    files = set(proc.open_files(process.pid).values()) if listening or received else set()
+    files = set(proc.open_files(process.pid).values()) if any(sockets) else set()
     return ProcessLook(
         process.pid,
         process.ppid,
@@ -35,6 +50,7 @@ def counted(
         connections=len(files & received.keys()),
         received=sum(received.get(name, 0) for name in files),
         awaits_signal=signals_of(proc.status(f"/proc/{process.pid}")).may_wake,
+        traced=not files.isdisjoint(to_nsys),
     )
 
 

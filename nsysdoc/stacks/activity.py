@@ -14,6 +14,7 @@ _CALL = re.compile(r"(?:(\w+)\.)?(\w+)\(")
 _ON_A_FUTEX = (Wait.LOCK, Wait.SHARED_LOCK)
 _MAY_POLL = (Wait.POLL, Wait.EVENT, Wait.RUNNING, Wait.UNKNOWN)
 _TIMED = (Wait.TIMER, Wait.POLL)
+_NAMED_WAITS = ("lock", "queue", "join", "event", "the GIL")
 
 
 class Doing(NamedTuple):
@@ -51,6 +52,13 @@ class SeenThread:
     @property
     def loop(self) -> Loop | None:
         return frame.loop if (frame := loop_frame(self.now)) else None
+
+    @property
+    def waits_in_native_code(self) -> bool:
+        """For something that its Python frames do not name."""
+        activity, waits_in = self.doing
+        unnamed = activity in (Activity.WAITING, Activity.OUTSIDE) and waits_in not in _NAMED_WAITS
+        return unnamed and self.now.wait in _ON_A_FUTEX
 
     @cached_property
     def doing(self) -> Doing:

@@ -30,6 +30,19 @@ class KnownNames(Strict, frozen=True):
     background_programs: Names
 
 
+# What nsysdoc itself calls a wait that no function names.
+_OWN_WAITS = (
+    "exited",
+    "stopped",
+    "socket",
+    "child process",
+    "poll loop",
+    "a long call",
+    "a native call",
+    "input or signal",
+)
+
+
 @cache
 def known() -> KnownNames:
     return load("frames.yaml", KnownNames)
@@ -38,7 +51,7 @@ def known() -> KnownNames:
 def all_words() -> list[str]:
     lists = [getattr(known(), field) for field in KnownNames.__struct_fields__ if not field.endswith("_waits")]
     parts = (name.split(":") for names in known().job_waits.values() for name in names)
-    return [name.rstrip("*") for names in (*lists, *known().inner_waits.values(), *parts) for name in names]
+    return [name.rstrip("*") for names in (_OWN_WAITS, *lists, *known().inner_waits.values(), *parts) for name in names]
 
 
 def first_of(wanted: Names, found: Iterable[str]) -> str:

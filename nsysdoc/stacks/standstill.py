@@ -79,7 +79,8 @@ def _of_waiters(threads: Sequence[SeenThread]) -> Stillness:
     at_work = any(thread.loop is not Loop.POLL and (thread.runs_own_code or not thread.now.frames) for thread in chores)
     if at_work or any(thread.process.awaits_signal for thread in threads):
         return Stillness.SLEEPING
-    return Stillness.UNANSWERED if chores else Stillness.CLOSED
+    may_wait_for_nsys = any(thread.process.traced and thread.waits_in_native_code for thread in threads)
+    return Stillness.UNANSWERED if chores or may_wait_for_nsys else Stillness.CLOSED
 
 
 def _leads(thread: SeenThread, threads: Sequence[SeenThread]) -> bool:
