@@ -110,14 +110,16 @@ def test_attach_names_a_stopped_nsys(lab):
     assert (answer["verdict"], answer["findings"][0]["id"], answer["stuck"]) == ("hang", "nsys-stopped", [])
 
 
-@pytest.mark.parametrize("end", ["hang", "interrupt"])
+@pytest.mark.parametrize("end", ["hang", "hang-seen-by-stacks", "interrupt"])
 def test_last_keeps_the_end_alone(lab, end):
-    rest = "lock = threading.Lock(); lock.acquire(); lock.acquire()" if end == "hang" else "steps('b', 600)"
+    rest = "steps('b', 600)" if end == "interrupt" else "lock = threading.Lock(); lock.acquire(); lock.acquire()"
+    if end == "hang-seen-by-stacks":
+        rest = f"nvtx.cuda_thread(); {rest}"
     process = started(lab, f"steps('a', 150); open('../late', 'w').close(); {rest}", "--last", "2", "--timeout", "3")
     wait_until((lab.root / "late").exists)
     if end == "interrupt":
         process.send_signal(signal.SIGINT)
-    assert process.wait(90) == (124 if end == "hang" else 130)
+    assert process.wait(90) == (130 if end == "interrupt" else 124)
     kept = lab.ranges("r.nsys-rep")
     assert ("a149" in kept, "a10" in kept) == (True, False)
 

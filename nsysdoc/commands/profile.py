@@ -104,7 +104,7 @@ def _watch(
         started.environment,
         criteria,
         started.folder,
-        guard_pace(),
+        guard_pace(watching.timeout, watching.last),
         watching.front.fd,
         more_probes=probes,
     )

@@ -26,7 +26,9 @@ class Watched(NamedTuple):
 def watch(record: Record, started: Launch, watching: Watching) -> Watched:
     """`record` is of the whole command, which already runs."""
     keeper, criteria = started.keeper, guard_limits(watching.settings.limits, watching.timeout).criteria()
-    run = JobRun(keeper, "", started.environment, criteria, started.folder, guard_pace(), watching.front.fd)
+    run = JobRun(
+        keeper, "", started.environment, criteria, started.folder, guard_pace(watching.timeout), watching.front.fd
+    )
     run.follow_sessions()
     planned = Trial(1, Plan(Purpose.FIRST), line.join(record.command.app), 0.0)
 

@@ -1,5 +1,6 @@
 """The policy of `profile`: a run behaves as plain nsys until it is proven stuck, or a signal would cost data."""
 
+import math
 import signal
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -59,8 +60,10 @@ def guard_limits(limits: Limits, timeout: float | None) -> Limits:
     return replace(limits, **shortened, proof=proof, lost_signal=lost_signal, busy_orphans=_NEVER, busy=_NEVER)
 
 
-def guard_pace() -> Pace:
-    return Pace(first=1.0, interval=1.0, share=1 / 400, native_after=5.0)
+def guard_pace(*spans: float | None) -> Pace:
+    """`spans` are what the user asked to have measured, such as --timeout."""
+    precision = min(filter(None, spans), default=math.inf) / 2
+    return Pace(first=1.0, interval=1.0, share=1 / 400, native_after=5.0, precision=precision)
 
 
 def does_nothing(status: Status) -> bool:
@@ -95,7 +98,8 @@ class Guard:
         run, status = self._run, self._run.observer.status
         ending = self._relay.ending and status.sample.at - self._relay.ending.at < 5 * GRACE
         hurry = run.stop or ending or self._terms.drives_server or status.sample.phase.before_app
-        seconds = max(0.1, (20 if run.stop or ending else 60) * cost) if hurry else max(0.5, cost / CPU_SHARE)
+        at_leisure = max(0.5, run.pace.spacing(cost, CPU_SHARE))
+        seconds = max(0.1, (20 if run.stop or ending else 60) * cost) if hurry else at_leisure
         return run.keeper.wait(seconds, wake=self._relay.wake) is None
 
     def act(self, status: Status) -> bool:

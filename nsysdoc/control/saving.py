@@ -102,7 +102,6 @@ class Saver:
 
 def _standing(status: Status) -> float:
     """For how long the job has made no progress. It stopped between two looks, so this counts from the earlier."""
-    moved_at, held = status.progress.moved_at, status.stall.held if status.stall else 0.0
     if status.progress.moving and not status.stall:
         return 0.0
-    return status.seconds_in_app if moved_at is None else max(status.sample.at - moved_at + _STOP_DELAY, held)
+    return max(status.sample.at - status.progress.moved_after, status.stall.held if status.stall else 0.0)

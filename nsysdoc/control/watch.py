@@ -42,7 +42,8 @@ class Watch:
         hurry = self._signalled_at is not None or ended or not all(one.phase.in_app for one in sample.sessions)
         if ended:
             select.select([self._front.fd], [], [], _GLANCE)
-        deadline = time.monotonic() + (max(_GLANCE, 20 * cost) if hurry else max(0.5, cost / CPU_SHARE))
+        seconds = max(_GLANCE, 20 * cost) if hurry else max(0.5, run.pace.spacing(cost, CPU_SHARE))
+        deadline = time.monotonic() + seconds
         while time.monotonic() < deadline and run.keeper.wait(_GLANCE, wake=self._front.fd) is None:
             if self._front.noted or run.logs.tells_of_new_nsys():
                 break

@@ -1,26 +1,36 @@
 """When the next look at a job's stacks is due. A look starts a py-spy for each process, so it is dear."""
 
+import math
+
 from nsysdoc.stacks.progress import MIN_LOOKS, Progress
 
 _CREDIT = 2.0  # CPU seconds that may be spent beyond the share, to get to the bottom of a standstill
+_HASTE = 4  # how many times its share watching may take, to be as precise as was asked
 
 
 class Pace:
-    def __init__(self, *, first: float, interval: float, share: float, native_after: float) -> None:
+    def __init__(
+        self, *, first: float, interval: float, share: float, native_after: float, precision: float = math.inf
+    ) -> None:
         """Seconds before the first look, at least between two, and of standstill before a pause for native frames.
 
-        In the long run, looks take at most `share` of one core.
+        In the long run, looks take at most `share` of one core, unless more is needed to have one in every
+        `precision` seconds.
         """
         self.native_after = native_after
         self.over = False  # no more looks are wanted
-        self._first, self._interval, self._share = first, interval, share
+        self._first, self._interval, self._share, self._precision = first, interval, share, precision
         self._looked_at: float | None = None
         self._cost, self._credit = 0.0, _CREDIT
+
+    def spacing(self, cost: float, share: float) -> float:
+        """Seconds from one piece of work to the next, if each takes `cost` CPU seconds."""
+        return min(cost / share, max(self._precision, cost / (_HASTE * share)))
 
     def is_due(self, now: float, seconds_in_app: float, progress: Progress) -> bool:
         if self._looked_at is None:
             return seconds_in_app >= self._first
-        wait = max(self._interval, self._cost / self._share)
+        wait = max(self._interval, self.spacing(self._cost, self._share))
         if self._credit > 0 and not progress.moving:
             still = progress.still
             backed_off = still.seconds / 3 if still and still.looks > MIN_LOOKS else 0.0

@@ -50,7 +50,8 @@ class Still:
 
 @dataclass(frozen=True)
 class Progress:
-    moved_at: float | None = None
+    moved_at: float | None = None  # the look that last showed movement,
+    moved_after: float = 0.0  # and the one before it
     how: str = ""
     mover: int = 0  # the process that moved between the last two looks
     moving: bool = False  # whether anything did
@@ -86,13 +87,13 @@ class ProgressTracker:
         if previous and in_a_row and (moved := movement(previous, sample)):
             self._moved_between = previous.number, sample.number
             self._first_still = sample if look.whole else None
-            self._progress = Progress(sample.at, moved.how, moved.pid, moving=True)
+            self._progress = Progress(sample.at, previous.at, moved.how, moved.pid, moving=True)
         elif not look.whole:
             self._unsettled_by, self._first_still = (sample.number,), None
-            self._progress = Progress(old.moved_at, old.how)
+            self._progress = Progress(old.moved_at, old.moved_after, old.how)
         else:
             first = self._first_still = self._first_still or sample
             threads = working_threads(threads_of(first, sample))
             kind = stillness(threads, look.ranks, gpu_known=bool(sample.gpus))
-            self._progress = Progress(old.moved_at, old.how, still=Still(first, sample, threads, kind))
+            self._progress = Progress(old.moved_at, old.moved_after, old.how, still=Still(first, sample, threads, kind))
         return self._progress
