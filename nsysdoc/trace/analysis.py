@@ -3,6 +3,7 @@
 import math
 import re
 from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from pathlib import PurePath
 
@@ -71,18 +72,20 @@ def examine(trace: Timeline, path: str, question: Question) -> Result:
     whole = min(int(trace.ops["start"][0]), int(launches["start"].min(initial=NEVER))), int(trace.ops["end"].max())
     steady = found.steady if found else whole
     windows = _windows(whole, found) if question.draw else []
-    split = Split(trace, main, found) if found else None
-    result.weighed += split.slow_steps() if split else ()
-    question.tell("looking at the launch queue")
-    numbers = dict.fromkeys(lane.device for lane in lanes)
-    devices = tuple(
-        _device(trace, launches, [one for one in lanes if one.device == n], steady, windows, result) for n in numbers
-    )
     judged = [lane.during(*steady) for lane in lanes]
-    for lane, part in zip(lanes, judged, strict=True):
-        alone = sum(other.device == lane.device for other in lanes) == 1  # or its gaps may be another's turns
-        result.weighed += _idle(trace, lane, part, split, by_hand=len(chosen) > 0) if alone and len(part.ops) else ()
-        result.weighed += kernels.dominant(trace, lane) if not any(d.launch_queue.full for d in devices) else ()
+    question.tell("looking at the launch queue")
+    by_device = [[one for one in lanes if one.device == n] for n in dict.fromkeys(lane.device for lane in lanes)]
+    with ThreadPoolExecutor(1) as pool:  # numpy lets go of Python's lock, so queues and steps are looked at together
+        looking = pool.map(lambda own: _device(trace, launches, own, steady, windows, result), by_device)
+        split = Split(trace, main, found) if found else None
+        of_steps = list(split.slow_steps()) if split else []
+        for lane, part in zip(lanes, judged, strict=True):
+            alone = sum(other.device == lane.device for other in lanes) == 1  # or its gaps may be another's turns
+            of_steps += _idle(trace, lane, part, split, by_hand=len(chosen) > 0) if alone and len(part.ops) else ()
+        devices = tuple(looking)
+    result.weighed += of_steps
+    if not any(device.launch_queue.full for device in devices):
+        result.weighed += (one for lane in lanes for one in kernels.dominant(trace, lane))
     top = kernels.top_kernels(trace, judged)
     result.weighed += kernels.unknown_comm(trace, lanes, top)
     hung, several = any(finding.id in _HUNG for finding in missing), len({lane.process for lane in lanes}) < len(lanes)

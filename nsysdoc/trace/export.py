@@ -101,7 +101,7 @@ class Export:
 @contextlib.contextmanager
 def opened(path: Path, name: str) -> Iterator[Export]:
     try:
-        database = sqlite3.connect(f"{path.resolve().as_uri()}?mode=ro&immutable=1", uri=True)
+        database = sqlite3.connect(f"{path.resolve().as_uri()}?mode=ro&immutable=1", uri=True, check_same_thread=False)
     except sqlite3.Error as error:
         raise TraceError(f"cannot open {name}: {error}") from None
     with contextlib.closing(database):

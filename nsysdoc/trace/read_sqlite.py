@@ -1,6 +1,6 @@
 """From an export of nsys to a timeline."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
@@ -66,7 +66,7 @@ def _table(
     tell: Callable[[int], None] | None = None,
 ) -> Table:
     table, count = np.zeros(0, dtype), 0
-    for batch in export.packed(name, ("start", '"end" - start', *columns), where):
+    for batch in _read_ahead(export.packed(name, ("start", '"end" - start', *columns), where)):
         values = [np.fromstring(text, np.int64, sep=",") for text in batch]
         values[1] += values[0]
         table.resize(count + len(values[0]), refcheck=False)  # in place, where joining pieces would need twice the room
@@ -76,6 +76,15 @@ def _table(
         if tell:
             tell(count)
     return table
+
+
+def _read_ahead(batches: Iterator[list[str]]) -> Iterator[list[str]]:
+    """SQLite reads the next batch while this one is turned into numbers."""
+    with ThreadPoolExecutor(1) as pool:
+        coming = pool.submit(next, batches, None)
+        while batch := coming.result():
+            coming = pool.submit(next, batches, None)
+            yield batch
 
 
 def _operations(export: Export, tell: Callable[[str], None]) -> Table:
