@@ -29,7 +29,7 @@ def step_parts(steps: Steps) -> dict[str, float]:
 
 
 def step_lines(steps: Steps) -> dict[str, str]:
-    known_by = f"the range `{steps.name}`" if steps.source == "nvtx" else f"{steps.name}, which comes in each"
+    known_by = f"the range `{steps.name}`" if steps.source == "nvtx" else f"the {steps.name} in each"
     idle_in = ", ".join(f"{share.name} ({share.ms:.2f} ms)" for share in steps.idle_in if share.ms > steps.idle_ms / 10)
     busy = f"with the GPU {steps.gpu_busy_percent:.0f}% busy"
     return {

@@ -210,7 +210,10 @@ def _compared(analysis: Analysis, baseline: Analysis) -> list[Weighed]:
             "idle": "idle_ms",
         }
         moved = {label: getattr(now, part) - getattr(then, part) for label, part in parts.items()}
-        evidence = (", ".join(f"{label} {amount:+.2f} ms" for label, amount in moved.items()),)
+        evidence = (
+            ", ".join(f"{label} {amount:+.2f} ms" for label, amount in moved.items() if abs(amount) >= 0.005)
+            or "no part of it has changed",
+        )
         advice = f"The largest change is in {max(moved, key=lambda label: abs(moved[label]))}."
         return [(math.inf, Finding(f"{name}-baseline", title, Confidence.LIKELY, evidence, advice))]
     twins = {device.id: device for device in baseline.devices}
