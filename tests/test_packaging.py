@@ -44,7 +44,12 @@ def test_the_single_file_with_a_bare_python_and_no_home(lab):
     lab.app("import threading\ndef wait(): threading.Event().wait()\nwait()")
     stuck = json.loads(lab.run([*nsysdoc, "diagnose", "--json", "--", "python", "main.py"]).out)["stuck"]
     assert stuck[0]["function"] == "wait"  # py-spy is inside
+    (lab.root / "front").mkdir()
+    (lab.root / "front/nsys").symlink_to(single)
+    linked = ["env", f"PATH={lab.root / 'front'}:{lab.root / 'bare/bin'}:{lab.env['PATH']}", "nsys", *PROFILE]
+    assert (lab.run([*linked, "-o", "linked", "true"]).code, (lab.cwd / "linked.nsys-rep").exists()) == (0, True)
     lab.nvml("BLOCK")
+    assert lab.run([*linked, "true"]).code == 124
     answer = json.loads(lab.run([*nsysdoc, "diagnose", "--json", "--", "true"]).out)
     assert answer["fix"]["verified"]
     assert "blocks SIGCHLD" in lab.run([*nsysdoc, "explain", answer["bundle"]]).out
