@@ -65,6 +65,15 @@ def test_a_deadlocked_task_is_named_with_its_line(lab, driver):
     )
 
 
+def test_attach_to_the_driver(lab, driver):
+    lab.app(
+        DRIVER.replace("    lock.acquire()\n", "    lock.acquire(); open('../started', 'w').close()\n", 1)
+        + "ray.get(stuck.remote())"
+    )
+    answer = lab.attach(lab.start_until(driver, lab.has_started).pid)
+    assert (answer["verdict"], answer["stuck"][0]["function"]) == ("hang", "stuck")
+
+
 def test_no_python_on_the_path_of_rays_workers(lab, driver):
     (lab.bin / "python").rename(lab.bin / "python3")
     lab.env["PATH"] = str(lab.bin)
