@@ -85,6 +85,23 @@ STUCK = {
         2,
         [([1], "first", "queue"), ([0], "<module>", "barrier")],
     ),
+    "unread-pipe": (
+        "    import subprocess, sys; child = 'def talk(): print(10**6 * \"x\")\\ntalk()'\n"
+        "    open('child.py', 'w').write(child); peers.begun()\n"
+        "    subprocess.Popen([sys.executable, 'child.py'], stdout=subprocess.PIPE).wait()",
+        0,
+        [([], "talk", "pipe"), ([], "<module>", "child process")],
+    ),
+    "deadlock-beside-a-watchdog": (
+        DEADLOCK + "    threading.Thread(target=lambda: threading.Event().wait(900)).start(); load()",
+        0,
+        [([], "load", "lock")],
+    ),
+    "odd-rank-beside-a-sleeper": (
+        "    threading.Thread(target=lambda: time.sleep(900)).start()" + SKIPS,
+        3,
+        [([1], "save", "barrier"), ([0, 2], "train", "all_reduce")],
+    ),
     "native-spin": ("    peers.begun(); peers.native.spin_until_set(b'')", 0, [([], "<module>", "spin_until_set")]),
 }
 HEALTHY = {
@@ -113,6 +130,16 @@ HEALTHY = {
     ),
 }
 UNCLEAR = {
+    "output-that-nobody-reads-yet": (
+        "    import subprocess; pager = subprocess.Popen(['sleep', '600'], stdin=subprocess.PIPE)\n"
+        "    peers.begun(); pager.stdin.write(bytes(10**6))",
+        0,
+    ),
+    "file-lock": (
+        "    import fcntl; held = open('lock', 'w'); fcntl.flock(held, fcntl.LOCK_EX); peers.begun()\n"
+        "    fcntl.flock(open('lock'), fcntl.LOCK_EX)",
+        0,
+    ),
     "long-call": ("    import hashlib; peers.begun(); hashlib.pbkdf2_hmac('sha256', b'', b'', 10**9)", 0),
     "sleeping-rank": (RANK_1.format("time.sleep(600)"), 2),
     "timer-will-come": (
@@ -167,7 +194,7 @@ def test_not_stuck(lab, name):
 @pytest.mark.parametrize("name", UNCLEAR)
 def test_cannot_be_told(lab, name):
     answer = lab.attach(running(lab, job(lab, *UNCLEAR[name])).pid)
-    assert (answer["verdict"], answer["stuck"][0]["file"]) == ("inconclusive", "main.py")
+    assert (answer["verdict"], "main.py" in [one["file"] for one in answer["stuck"]]) == ("inconclusive", True)
 
 
 def test_attach_by_one_rank_sees_the_whole_job_and_each_nsys(lab):

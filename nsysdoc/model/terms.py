@@ -70,7 +70,7 @@ class Wait(Term):
     LOCK = "lock"  # a futex that only this run can release, with no timeout
     SHARED_LOCK = "shared-lock"  # the same in shared memory, which any process may release
     CHILD = "child"
-    PIPE = "pipe"  # a pipe that only this run can write to, with no timeout
+    PIPE = "pipe"  # a pipe that only this run can fill or empty, with no timeout
     INPUT = "input"  # standard input
     EVENT = "event"  # a poll with no timeout
     OUTSIDE = "outside"  # a socket, a signal, a file lock

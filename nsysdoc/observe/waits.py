@@ -2,6 +2,7 @@
 
 import os
 import platform
+import re
 import struct
 from collections.abc import Collection
 
@@ -12,6 +13,8 @@ from nsysdoc.model.terms import Wait
 _NUMBERS = {  # x86-64, AArch64
     "read": (0, 63),
     "readv": (19, 65),
+    "write": (1, 64),
+    "writev": (20, 66),
     "poll": (7, None),
     "ppoll": (271, 73),
     "select": (23, None),
@@ -59,8 +62,14 @@ def wait_of(pid: int, tid: int, state: str, outside: Collection[str]) -> Wait:
         return Wait.CHILD
     if call in ("accept", "accept4"):
         return Wait.EVENT
+    return _for_descriptors(pid, call or "", args, outside)
+
+
+def _for_descriptors(pid: int, call: str, args: list[int], outside: Collection[str]) -> Wait:
     if call in ("read", "readv"):
         return _reading(pid, [args[0] & 0xFFFFFFFF], outside) or Wait.OUTSIDE
+    if call in ("write", "writev") and _is_parents_pipe(pid, args[0] & 0xFFFFFFFF):
+        return Wait.PIPE
     if call in _MILLISECONDS or call in _POINTER:
         timed = not args[_MILLISECONDS[call]] & 0x80000000 if call in _MILLISECONDS else args[_POINTER[call]]
         if timed:
@@ -84,6 +93,16 @@ def _reading(pid: int, descriptors: list[int], outside: Collection[str]) -> Wait
     if targets and all(target.startswith("pipe:") and target not in outside for target in targets):
         return Wait.PIPE
     return Wait.INPUT if descriptors == [0] else None
+
+
+def _is_parents_pipe(pid: int, descriptor: int) -> bool:
+    """As when a parent waits for a child whose output it does not read. Any other full pipe may end in a pager."""
+    pipe, parent = proc.link(f"/proc/{pid}/fd/{descriptor}"), proc.status(f"/proc/{pid}").get("PPid", "")
+    if not pipe.startswith("pipe:") or proc.read(f"/proc/{parent}/comm").startswith("nsys"):
+        return False
+    held = (number for number, target in proc.open_files(int(parent or 0)).items() if target == pipe)
+    flags = (re.search(r"flags:\s*(\d+)", proc.read(f"/proc/{parent}/fdinfo/{number}")) for number in held)
+    return any(found and int(found[1], 8) & os.O_ACCMODE == os.O_RDONLY for found in flags)
 
 
 def _polled(pid: int, address: int, count: int) -> list[int]:

@@ -92,6 +92,8 @@ class SeenThread:
         top = [f"{frame.file}:{frame.function}" for frame in self.now.frames[:1]]
         if awaited := next((kind for kind, calls in known().job_waits.items() if first_of(calls, top)), ""):
             return Doing(Activity.WAITING, awaited)
+        if wait is Wait.OUTSIDE and first_of(("flock", "lockf"), names):
+            return Doing(Activity.OUTSIDE, "file lock")
         if self._serves():
             return Doing(Activity.SERVING, "socket")
         if wait in (Wait.CHILD, Wait.PIPE) or self._waits_for_the_gil():
@@ -165,8 +167,9 @@ class SeenThread:
         return Doing(Activity.CHORE if loop in (Loop.HEARTBEAT, Loop.PERIODIC) else Activity.SLEEPING, inner or "sleep")
 
     def _weighed(self, doing: Doing) -> Doing:
-        """A side thread that polls, or that rests in a library, is most likely there for a chore."""
-        resting = doing.activity in (Activity.SLEEPING, Activity.OUTSIDE) and self.now.frames and not self.runs_own_code
+        """A side thread that polls, rests in a library, or gives an event so long, is most likely there for a chore."""
+        aside = not self.runs_own_code or doing.waits_in == "event"
+        resting = doing.activity in (Activity.SLEEPING, Activity.OUTSIDE) and self.now.frames and aside
         if not self.is_main and (doing.activity is Activity.POLLING or resting):
             return Doing(Activity.CHORE, doing.waits_in)
         return doing

@@ -35,6 +35,7 @@ _OWN_WAITS = (
     "exited",
     "stopped",
     "socket",
+    "file lock",
     "child process",
     "poll loop",
     "a long call",

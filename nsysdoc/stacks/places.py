@@ -6,7 +6,7 @@ from msgspec.structs import replace
 
 from nsysdoc.model.stacks import Activity, Frame, Launched, Origin, Place, Ranks
 from nsysdoc.stacks.activity import SeenThread
-from nsysdoc.stacks.standstill import missing_ranks
+from nsysdoc.stacks.standstill import may_be_awaited, missing_ranks
 
 MAX_PLACES = 24
 _SHOWN_FRAMES = 24
@@ -18,7 +18,8 @@ def places_of(threads: Sequence[SeenThread], ranks: Ranks, nccl: Sequence[Launch
     """`threads` are the working ones."""
     parents = {thread.process.pid: thread.process.ppid for thread in threads}
     blocked = any(thread.doing.activity in _HELD_UP for thread in threads)
-    telling = [thread for thread in threads if _tells(thread, parents, blocked)] or [t for t in threads if t.is_main]
+    awake = [t for t in threads if t.doing.activity is not Activity.SLEEPING or may_be_awaited(t, threads)]
+    telling = [thread for thread in awake if _tells(thread, parents, blocked)] or [t for t in threads if t.is_main]
     # A main thread that waits for another of its own comes after that one.
     telling.sort(key=lambda thread: thread.is_main == (thread.doing.waits_in == "join"))
     found = [_place(thread, _depth(thread.process.pid, parents)) for thread in telling]

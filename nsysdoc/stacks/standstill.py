@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from nsysdoc.model.stacks import Activity, Loop, Ranks
-from nsysdoc.model.terms import Term
+from nsysdoc.model.terms import Term, Wait
 from nsysdoc.stacks.activity import SeenThread
 
 _SYNCHRONIZING = (Activity.COLLECTIVE, Activity.GPU)
@@ -52,7 +52,7 @@ def stillness(threads: Sequence[SeenThread], ranks: Ranks, *, gpu_known: bool) -
     doing = {thread.doing.activity for thread in threads}
     if Activity.RUNNING in doing:
         return Stillness.COMPUTING
-    if Activity.SLEEPING in doing or not threads:
+    if not threads or any(may_be_awaited(thread, threads) for thread in threads):
         return Stillness.SLEEPING
     if Activity.SERVING in doing:
         return _of_server(threads, ranks, gpu_known)
@@ -71,6 +71,16 @@ def stillness(threads: Sequence[SeenThread], ranks: Ranks, *, gpu_known: bool) -
     if doing & set(_SYNCHRONIZING):
         return _of_ranks(threads, ranks, gpu_known)
     return _of_waiters(threads)
+
+
+def may_be_awaited(sleeper: SeenThread, threads: Sequence[SeenThread]) -> bool:
+    """A side thread's sleep explains neither its main thread's collective, nor a deadlock within another process."""
+    if sleeper.doing.activity is not Activity.SLEEPING or sleeper.is_main:
+        return sleeper.doing.activity is Activity.SLEEPING
+    own = sleeper.process.pid
+    in_step = any(t.process.pid == own and t.is_main and t.doing.activity in _SYNCHRONIZING for t in threads)
+    free = {t.process.pid for t in threads if t.doing.activity is not Activity.LOCK or t.now.wait is not Wait.LOCK}
+    return not in_step and all(thread.process.pid in free for thread in threads)
 
 
 def _of_waiters(threads: Sequence[SeenThread]) -> Stillness:

@@ -51,7 +51,8 @@ def where(place: Place) -> str:
 
 
 def does(place: Place) -> str:
-    words = _DOES.get(place.activity) or _WAITS_FOR.get(place.waits_in) or f"waits in {place.waits_in}"
+    usual = "waits for a file lock" if place.waits_in == "file lock" else _DOES.get(place.activity)
+    words = usual or _WAITS_FOR.get(place.waits_in) or f"waits in {place.waits_in}"
     verb, _, rest = words.partition(" ")
     return (
         f"{_PLURAL.get(verb, verb.removesuffix('s'))} {rest}".strip() if len(place.ranks or place.pids) > 1 else words
