@@ -148,6 +148,7 @@ def _device(
     number = lanes[0].device
     ops, gpu = lanes[0].ops if len(lanes) == 1 else where(trace.ops, trace.ops["device"] == number), f"GPU {number}"
     name, sm_count = trace.gpus.get(number, ("", 0))
+    busy = 100 * Union.of(ops).total / max(int(ops["end"].max() - ops["start"][0]), 1)
     queue = Queue.of(trace, launches, ops, number)
     summary = queue.summary(trace, ops)
     queue.depths.clear()
@@ -159,7 +160,6 @@ def _device(
         result.overlaps[gpu] = judged
     for lane in lanes if windows and len(result.charts) < _MAX_CHARTED * len(windows) else ():
         result.charts += charts_of(lane, queue, windows)
-    busy = 100 * Union.of(ops).total / max(int(ops["end"].max() - ops["start"][0]), 1)
     return Device(number, name, int((ops["kind"] == KERNEL).sum()), round(busy, 1), summary, hidden)
 
 

@@ -12,7 +12,7 @@ from nsysdoc.trace.completeness import Census
 
 KERNEL, RUNTIME, GRAPH = (f"CUPTI_ACTIVITY_KIND_{name}" for name in ("KERNEL", "RUNTIME", "GRAPH_TRACE"))
 NVTX, RANGE_NAME = "NVTX_EVENTS", "coalesce(text, (SELECT value FROM StringIds WHERE id = textId))"
-_BATCH, _PACKED = 20_000, 1 << 16
+_BATCH, _PACKED = 20_000, 1 << 14
 
 
 def pid_of(column: str) -> str:
@@ -41,7 +41,7 @@ class Export:
 
     def packed(self, table: str, columns: Sequence[str], where: str = "1") -> Iterator[list[str]]:
         """Whole numbers, as a text with commas for each column of a batch. That is far faster than rows of objects."""
-        packs = ", ".join(f"group_concat(ifnull(CAST({column} AS INTEGER), 0))" for column in columns)
+        packs = ", ".join(f"group_concat(ifnull(({column}) | 0, 0))" for column in columns)  # `|` makes any value whole
         first, size = 0, _PACKED
         while table in self._tables and size:
             try:

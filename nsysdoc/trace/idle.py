@@ -47,8 +47,9 @@ class Idle:
         launched = np.minimum(all_launches["end"][place], gaps.ends)
         # An operation with no launch of its own is a graph's node, or was queued before the trace began.
         late = (launched > gaps.starts) & ((runs[place] == gaps.ends) | (gaps.ends == ends[-1]))
+        del place
         waiting = _common(Union(gaps.starts[late], launched[late]), judged)
-        del gaps, place, launched
+        del gaps, launched
         return cls(judged.total, total, waiting, _cpu_was_in(trace, lane.process, waiting, steps))
 
 

@@ -45,7 +45,7 @@ def _known() -> tuple[re.Pattern[str], ...]:
 
 def lanes_of(trace: Timeline, launches: Table, extra: Sequence[re.Pattern[str]]) -> list[Lane]:
     is_comm = np.zeros(len(trace.names), bool)
-    for number in np.unique(trace.ops["name"]).tolist():
+    for number in np.flatnonzero(np.bincount(trace.ops["name"])).tolist():
         is_comm[number] = any(pattern.search(trace.names[number]) for pattern in (*_known(), *extra))
     found: list[Lane] = []
     for device in distinct(trace.ops["device"]):

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
+from numpy.typing import NDArray
 
 from nsysdoc.model.analysis import LaunchQueue, Share
 from nsysdoc.trace.intervals import PIECE, Union
@@ -90,8 +91,8 @@ class Depth:
         left.sort(kind="stable")
         return cls(entered, left)
 
-    def at(self, times: Ints) -> Ints:
-        depth = np.empty(len(times), np.int64)
+    def at(self, times: Ints) -> NDArray[np.int32]:
+        depth = np.empty(len(times), np.int32)
         for first in range(0, len(times), PIECE):
             piece = np.ascontiguousarray(times[first : first + PIECE])
             depth[first : first + PIECE] = _count_up_to(self.entered, piece) - _count_up_to(self.left, piece)

@@ -131,7 +131,7 @@ def _ranges(export: Export) -> tuple[Table, list[str]]:
 
 def _name(export: Export, *named: Table) -> list[str]:
     """Renumbers their names, so that those index the list that is returned."""
-    used = np.unique(np.concatenate([np.unique(table["name"]) for table in named]))
+    used = np.array(sorted({number for table in named for number in timeline.distinct(table["name"])}), np.int32)
     wanted = set(used.tolist())
     strings = {number: str(text) for number, text in export.each("StringIds", "id", "value") if number in wanted}
     for table in named:

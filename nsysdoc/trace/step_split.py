@@ -25,9 +25,13 @@ class Split:
         self._starts, self._ends = starts, ends = found.starts[found.warm_up :], found.ends[found.warm_up :]
         self._times = ends - starts
         kernels = lane.ops["kind"] != TRANSFER
-        compute = lane.computing().within(starts, ends)
-        running = Union.of_times(lane.ops["start"][kernels], lane.ops["end"][kernels]).within(starts, ends)
-        busy = Union.of(lane.ops).within(starts, ends)
+        compute = running = busy = Union.of(lane.ops).within(starts, ends)
+        if not kernels.all():
+            compute = running = Union.of_times(lane.ops["start"][kernels], lane.ops["end"][kernels]).within(
+                starts, ends
+            )
+        if lane.is_comm.any():
+            compute = lane.computing().within(starts, ends)
         self._parts = np.array([compute, running - compute, busy - running, self._times - busy])
         self._median = float(np.median(self._times))
         self._typical = (self._times <= _TYPICAL * self._median) & (self._times * _TYPICAL >= self._median)
