@@ -12,7 +12,7 @@ from nsysdoc.trace.intervals import Union
 from nsysdoc.trace.lanes import Lane
 from nsysdoc.trace.launch_findings import Weighed, shares_in_words
 from nsysdoc.trace.steps import family_of
-from nsysdoc.trace.timeline import Ints, Timeline, lengths, ms, process_of
+from nsysdoc.trace.timeline import Ints, Timeline, lengths, ms, process_of, where
 
 _LONG_GAP = 500_000
 _WORTH_TELLING = 10_000_000
@@ -59,8 +59,10 @@ def _cpu_was_in(trace: Timeline, process: int, late: Union, steps: Collection[in
     for table, weight in ((trace.ranges, 1.0), (trace.operators, 0.9), (trace.calls, 0.8)):
         if not len(late.starts):
             break
-        near = (table["end"] > late.starts[0]) & (table["start"] < late.ends[-1])
-        own = table.compress(near & (process_of(table) == process) & ~np.isin(table["name"], list(steps)))
+        lasts = table["end"] > late.starts[0]
+        near = slice(int(lasts.argmax()) if len(table) else 0, int(np.searchsorted(table["start"], late.ends[-1])))
+        own = table[near]  # a view, which most often needs no copy
+        own = where(own, lasts[near] & (process_of(own) == process) & ~np.isin(own["name"], list(steps)))
         covered = np.bincount(own["name"], late.within(own["start"], own["end"]))
         times, families = np.bincount(own["name"], lengths(own)), dict[str, list[int]]()
         for number in np.flatnonzero(covered).tolist():
