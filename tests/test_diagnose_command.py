@@ -44,6 +44,16 @@ def test_even_sigkill_leaves_no_process_and_no_unmasked_log(lab):
     assert not scratch.exists()
 
 
+def test_a_signal_while_the_report_is_written_leaves_no_file_of_the_agents(lab):
+    lab.with_importer(f"touch {lab.root}/importing; sleep 600")
+    (others := lab.tmp / "aaaa-0000-0000-0000").write_bytes(b"\x7fELF")
+    process = lab.start([*NSYSDOC, "diagnose", "--json", "--", "python", "main.py"])
+    wait_until((lab.root / "importing").exists)
+    process.terminate()
+    lab.finish(process)
+    assert list(lab.tmp.glob("????-????-????-????")) == [others]
+
+
 def test_only_its_own_launch_file_is_removed(tmp_path):
     for name, trial in (("aaaa-0000-0000-0000", "01"), ("bbbb-0000-0000-0000", "02")):
         (tmp_path / name).write_text(f"NVLOG_CONFIG_FILE={tmp_path}/{trial}/nvlog.config")

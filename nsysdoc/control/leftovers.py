@@ -19,6 +19,7 @@ _OWN_FILE = re.compile(
     r"/.*/(nsys-report-\w+\.(qdstrm|nsys-rep)|injection_config_\w+|NSys-create-agent-[\w.-]+|[\da-f]{4}(-[\da-f]{4}){3})$"
 )
 _LOGGED_FILE = re.compile(r"(?:set environment: \w+=(?=.*injection_config_)|Temporary Qdstrm file: )(/.*)")
+_RANDOM_NAME = "????-????-????-????"
 _SESSION_FOLDER = re.compile(r"/.*/quadd_session_\d+")
 
 
@@ -43,6 +44,17 @@ class Leftovers:
                 if again and process.role is Role.CLI:
                     self._take(*(area.path for area in proc.mappings(process.pid)))
 
+    def learn_closed(self, sample: Sample) -> None:
+        """For a report, the agent copies the vDSO to a file of a random name, which it removes only as it exits.
+
+        It neither logs that name nor keeps the file open, so its memory is the one proof of whose file it is.
+        """
+        unclaimed = set(glob.glob(f"{self._tmpdir}/{_RANDOM_NAME}")) - self._paths
+        copies = [path for path in unclaimed if os.path.isfile(path) and proc.read(path, 4).startswith("\x7fELF")]
+        for agent in sample.living(Role.AGENT) if copies else ():
+            for area in proc.own_memory(agent.pid):
+                self._take(*(path for path in copies if os.fsencode(os.path.basename(path)) in area))
+
     def remove(self, log: LogFacts, logs: Path, *, keep_reports: bool = False) -> None:
         """Call it once the run's processes are gone."""
         self._take(*log.streams, *log.reports)
@@ -52,7 +64,7 @@ class Leftovers:
                     self._take(*_LOGGED_FILE.findall(file.read(1 << 21)))
         # The CLI leaves the environment in such a file for nsys-launcher. Only ours names our log's folder.
         # Once the app has begun, that file is gone, and any like it is the app's.
-        for path in filter(os.path.isfile, [] if log.app_pid else glob.glob(f"{self._tmpdir}/????-????-????-????")):
+        for path in filter(os.path.isfile, [] if log.app_pid else glob.glob(f"{self._tmpdir}/{_RANDOM_NAME}")):
             with contextlib.suppress(OSError), open(path, "rb") as parameters:
                 if os.fsencode(f"{logs.parent}/") in parameters.read(1 << 21):
                     self._take(path)

@@ -111,7 +111,9 @@ class Run:
             self.keeper.wait(2.0)
             shutdown.finish(0)
         with self.leftovers.state_at_rest() if last.living(Role.CLI, Role.AGENT) else contextlib.nullcontext():
-            self.leftovers.learn(self._frozen(), again=True)
+            frozen = self._frozen()
+            self.leftovers.learn(frozen, again=True)
+            self.leftovers.learn_closed(frozen)
             self.keeper.close()
 
     def _frozen(self) -> Sample:

@@ -1,6 +1,7 @@
 """What psutil does not read from /proc, or not cheaply enough to sample. A process may vanish at any time,
 and a sandbox may hide any file, so every reader returns something empty rather than raising."""
 
+import contextlib
 import os
 import socket
 import sys
@@ -122,6 +123,16 @@ def mappings(pid: int) -> Iterator[Mapping]:
         if len(fields := line.split(maxsplit=5)) >= 5:
             start, end = (int(address, 16) for address in fields[0].split("-"))
             yield Mapping(start, end, fields[1], fields[5].removesuffix(" (deleted)") if len(fields) > 5 else "")
+
+
+def own_memory(pid: int, limit: int = 512 << 20) -> Iterator[bytes]:
+    """Its heap and other writable areas with no file behind them, up to `limit` bytes in all."""
+    with contextlib.suppress(OSError), open(f"/proc/{pid}/mem", "rb", buffering=0) as memory:
+        for area in mappings(pid):
+            size = area.end - area.start
+            if "w" in area.permissions and area.path in ("", "[heap]") and size <= min(limit, 64 << 20):
+                limit -= size
+                yield os.pread(memory.fileno(), size, area.start)
 
 
 class Socket(NamedTuple):
