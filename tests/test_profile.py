@@ -106,6 +106,20 @@ def test_ctrl_c_on_a_program_that_takes_seconds_to_exit(lab, seconds):
     assert (process.wait(120), lab.reports(), lab.bundles()) == (1, ["report1.nsys-rep"], [])
 
 
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
+def test_a_signal_while_nsys_starts_is_no_fault(lab, number):
+    lab.script("df", f'touch {lab.root}/starting; sleep 1; exec /bin/df "$@"')
+    process = lab.start([*NSYSDOC, *PROFILE, "-o", "r", "python", "main.py"])
+    wait_until((lab.root / "starting").exists)
+    process.send_signal(number)
+    ran = lab.finish(process)
+    assert ran.code == 128 + number
+    assert f"{number.name} came before your program had begun" in ran.err
+    assert not lab.bundles()
+    assert not lab.strays()
+    assert not list(lab.tmp.glob("nsys-report-*"))
+
+
 def test_sigterm_saves_the_report_of_an_app_that_ignores_it(lab):
     lab.app("import signal; signal.signal(signal.SIGTERM, signal.SIG_IGN)\n" + WAITS)
     process = lab.start([*NSYSDOC, *PROFILE, "python", "main.py"])

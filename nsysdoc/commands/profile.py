@@ -19,7 +19,7 @@ from nsysdoc.control.staging import users_call
 from nsysdoc.faults.core.detector import Status
 from nsysdoc.host import folders, installs, reports
 from nsysdoc.model.command import Changes, Command
-from nsysdoc.model.process import Role, Sample, fatal_signal
+from nsysdoc.model.process import Role, Sample, fatal_signal, signal_name
 from nsysdoc.model.record import Record
 from nsysdoc.model.recording import Action
 from nsysdoc.model.trial import Mark, Plan, Purpose, Report, ReportState, Trial
@@ -144,6 +144,8 @@ def _watch(
         trial = replace(trial, exit_code=0)
     failed = bool(trial.stall or trial.exit_code or is_false_start(trial))
     not_begun = failed and _may_start_again(trial, run)
+    if relay.ending and relay.called_off and not trial.stall and report().state is ReportState.MISSING:
+        return _called_off(run, trial, relay.ending.number, watching), False
     watching.front.settle(exit_code(replace(trial, report=report())))
     if window and window.leaves_server:
         keeper.release()
@@ -154,6 +156,14 @@ def _watch(
     trial = replace(trial, report=report())
     doubted = _in_doubt(trial, command, last, stopped=stopped) if traces_cuda else set()
     return _opened(trial, doubted, run, watching) if doubted else trial, not_begun and not relay.ending
+
+
+def _called_off(run: Run, trial: Trial, number: int, watching: Watching) -> Trial:
+    """Signalled as it starts, nsys dies or gives up with any exit code. That is nobody's fault."""
+    watching.front.settle(128 + number)
+    _tidy_up(run, trial, gently=False, keep_reports=False)
+    watching.say(f"{signal_name(number)} came before your program had begun, so there is no report")
+    return replace(trial, exit_code=128 + number, report=None)
 
 
 def _terms(record: Record, command: Command, watching: Watching) -> Terms:

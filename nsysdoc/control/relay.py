@@ -16,6 +16,7 @@ from nsysdoc.model.terms import Phase
 
 FLUSH_SECONDS = 2.4  # CUPTI takes 2 s to let go of a program that goes on launching kernels
 _REMINDER_SECONDS = 2.0
+_USUAL_START_SECONDS = 3.0  # for one phase; who interrupts a longer one wants to know what nsys was waiting for
 
 
 class Ending(NamedTuple):
@@ -33,6 +34,7 @@ class SignalRelay:
         self.held: list[Ending] = []  # until the data is flushed
         self.ending: Ending | None = None  # the last signal that should end the run
         self.abandoned = False  # the process that the user started was killed
+        self.called_off = False  # the first such signal came while nsys was starting as usual
 
     @property
     def wake(self) -> int:
@@ -68,7 +70,9 @@ class SignalRelay:
     def _on_ending(self, number: int, status: Status) -> bool:
         sample = status.sample
         self.abandoned |= number == signal.SIGKILL
-        self.ending = self.ending or Ending(number, sample.at)
+        if not self.ending:
+            self.ending = Ending(number, sample.at)
+            self.called_off = sample.phase.before_app and status.seconds_in_phase < _USUAL_START_SECONDS
         if self._saver.must_stop_before_signal(status):
             self._say("saving what was collected first; your program gets the signal in a moment")
             self._saver.begin(status, then_end=False)
@@ -77,6 +81,8 @@ class SignalRelay:
             self.held.append(Ending(number, sample.at))
         elif self.abandoned:
             return not sample.phase.before_app
+        elif number == signal.SIGTERM and sample.phase.before_app and sample.phase is not Phase.APP_LAUNCH:
+            return False  # nsys was started with it ignored (see sigterm_guard), and may have no handler yet
         elif self._run.app(sample) and not self._lingers:
             self._to_app(number, sample)
         elif not self._is_writing(sample):
