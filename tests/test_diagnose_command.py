@@ -45,7 +45,8 @@ def test_even_sigkill_leaves_no_process_and_no_unmasked_log(lab):
 
 
 def test_a_signal_while_the_report_is_written_leaves_no_file_of_the_agents(lab):
-    lab.with_importer(f"touch {lab.root}/importing; sleep 600")
+    lab.app("import time\nwhile time.process_time() < 1: [time.monotonic() for _ in range(999)]")  # in the vDSO
+    lab.with_importer(f'case "$*" in *.qdstrm*) touch {lab.root}/importing; sleep 600;; esac; exec "$REAL" "$@"')
     (others := lab.tmp / "aaaa-0000-0000-0000").write_bytes(b"\x7fELF")
     process = lab.start([*NSYSDOC, "diagnose", "--json", "--", "python", "main.py"])
     wait_until((lab.root / "importing").exists)

@@ -22,12 +22,14 @@ from nsysdoc.model.command import Changes, Command
 from nsysdoc.model.process import Role, Sample, fatal_signal, signal_name
 from nsysdoc.model.record import Record
 from nsysdoc.model.recording import Action
+from nsysdoc.model.terms import Phase
 from nsysdoc.model.trial import Mark, Plan, Purpose, Report, ReportState, Trial
 from nsysdoc.nsys import flags, line
 from nsysdoc.nsys.false_starts import MAX_FALSE_STARTS, app_may_have_run, is_false_start
 from nsysdoc.nsys.shown import shown
 
 STALLED, NO_REPORT = 124, 125
+_ENDED_AT_ONCE = 3.0  # seconds that nsys may take to end a program which it had just let go
 
 
 @dataclass(frozen=True)
@@ -144,7 +146,7 @@ def _watch(
         trial = replace(trial, exit_code=0)
     failed = bool(trial.stall or trial.exit_code or is_false_start(trial))
     not_begun = failed and _may_start_again(trial, run)
-    if relay.ending and relay.called_off and not trial.stall and report().state is ReportState.MISSING:
+    if relay.ending and relay.called_off and _came_to_nothing(trial, report()):
         return _called_off(run, trial, relay.ending.number, watching), False
     watching.front.settle(exit_code(replace(trial, report=report())))
     if window and window.leaves_server:
@@ -158,9 +160,17 @@ def _watch(
     return _opened(trial, doubted, run, watching) if doubted else trial, not_begun and not relay.ending
 
 
+def _came_to_nothing(trial: Trial, report: Report) -> bool:
+    """A signal may also come just too late to keep the program from running, and then its data counts."""
+    has_run = trial.seconds_in_app > _ENDED_AT_ONCE or trial.phase is Phase.REPORT
+    return not (has_run or trial.stall) and report.state is ReportState.MISSING
+
+
 def _called_off(run: Run, trial: Trial, number: int, watching: Watching) -> Trial:
     """Signalled as it starts, nsys dies or gives up with any exit code. That is nobody's fault."""
     watching.front.settle(128 + number)
+    if run.logs.folder:
+        run.leftovers.learn_unused_stream(run.logs.folder)
     _tidy_up(run, trial, gently=False, keep_reports=False)
     watching.say(f"{signal_name(number)} came before your program had begun, so there is no report")
     return replace(trial, exit_code=128 + number, report=None)
