@@ -169,9 +169,10 @@ def _came_to_nothing(trial: Trial, report: Report) -> bool:
 def _called_off(run: Run, trial: Trial, number: int, watching: Watching) -> Trial:
     """Signalled as it starts, nsys dies or gives up with any exit code. That is nobody's fault."""
     watching.front.settle(128 + number)
+    run.end(gently=False)
     if run.logs.folder:
         run.leftovers.learn_unused_stream(run.logs.folder)
-    _tidy_up(run, trial, gently=False, keep_reports=False)
+        run.leftovers.remove(trial.log, run.logs.folder)
     watching.say(f"{signal_name(number)} came before your program had begun, so there is no report")
     return replace(trial, exit_code=128 + number, report=None)
 
