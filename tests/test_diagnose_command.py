@@ -62,6 +62,12 @@ def test_only_its_own_launch_file_is_removed(tmp_path):
     assert [path.name for path in tmp_path.iterdir()] == ["bbbb-0000-0000-0000"]
 
 
+def test_another_runs_stream_stays_although_it_holds_our_environment(tmp_path):
+    (stream := tmp_path / "nsys-report-0000.qdstrm").write_text(f"NVLOG_CONFIG_FILE={tmp_path}/01/nvlog.config")
+    Leftovers({"TMPDIR": str(tmp_path)}).remove(LogFacts(), tmp_path / "01/nvlogs")
+    assert stream.exists()
+
+
 def test_the_first_trial_is_faithful(lab):
     lab.app("import json, os; json.dump(dict(os.environ), open('../seen', 'w'))")
     lab.env["ODD"] = "a b\n'c'"

@@ -171,7 +171,6 @@ def _called_off(run: Run, trial: Trial, number: int, watching: Watching) -> Tria
     watching.front.settle(128 + number)
     run.end(gently=False)
     if run.logs.folder:
-        run.leftovers.learn_unused_stream(run.logs.folder)
         run.leftovers.remove(trial.log, run.logs.folder)
     watching.say(f"{signal_name(number)} came before your program had begun, so there is no report")
     return replace(trial, exit_code=128 + number, report=None)

@@ -55,10 +55,6 @@ class Leftovers:
             for area in proc.own_memory(agent.pid):
                 self._take(*(path for path in copies if os.fsencode(os.path.basename(path)) in area))
 
-    def learn_unused_stream(self, logs: Path) -> None:
-        """Only for the one session of a run that was called off. Its agent may be gone before it is looked at."""
-        self._take_by_environment("nsys-report-*.qdstrm", logs)
-
     def remove(self, log: LogFacts, logs: Path, *, keep_reports: bool = False) -> None:
         """Call it once the run's processes are gone."""
         self._take(*log.streams, *log.reports)
@@ -66,10 +62,13 @@ class Leftovers:
             with contextlib.suppress(OSError), written.open(errors="replace") as file:
                 if "Injection" not in file.readline(200):  # the app's own logs are many, and name nothing
                     self._take(*_LOGGED_FILE.findall(file.read(1 << 21)))
-        # The CLI leaves the environment in such a file for nsys-launcher.
+        # The CLI leaves the environment in such a file for nsys-launcher. Only ours names our log's folder.
         # Once the app has begun, that file is gone, and any like it is the app's.
-        if not log.app_pid:
-            self._take_by_environment(_RANDOM_NAME, logs)
+        # That is no proof for a .qdstrm, which can hold the environments of other runs too.
+        for path in filter(os.path.isfile, [] if log.app_pid else glob.glob(f"{self._tmpdir}/{_RANDOM_NAME}")):
+            with contextlib.suppress(OSError), open(path, "rb") as parameters:
+                if os.fsencode(f"{logs.parent}/") in parameters.read(1 << 21):
+                    self._take(path)
         namespace = re.sub(r"\D", "", proc.link("/proc/self/ns/pid"))
         patterns = [f"{self._state}/quadd_session_{log.session}"] if log.session else []
         for pid in {*self._seen, log.app_pid or 0} - {0, *filter(_lives, self._seen)}:  # that pid is another's now
@@ -92,13 +91,6 @@ class Leftovers:
                     while not _lock(file.fileno()) and time.monotonic() < deadline:
                         time.sleep(0.01)
             yield
-
-    def _take_by_environment(self, pattern: str, logs: Path) -> None:
-        """Of the files that hold a run's environment, only ours name our log's folder."""
-        for path in filter(os.path.isfile, glob.glob(f"{self._tmpdir}/{pattern}")):
-            with contextlib.suppress(OSError), open(path, "rb") as file:
-                if os.fsencode(f"{logs.parent}/") in file.read(1 << 21):
-                    self._take(path)
 
     def _take(self, *texts: str) -> None:
         for text in set(texts) - self._inherited:
