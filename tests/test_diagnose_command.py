@@ -120,11 +120,11 @@ def test_full_matrix_prints_nvidias_table(lab):
 
 
 def test_a_fault_that_needs_a_terminal_shows_on_one(lab):
-    lab.app(TRACED + "assert not (os.isatty(0) and osrt)")
+    lab.app(TRACED + "import time; time.sleep(0.5); assert not (os.isatty(0) and osrt)")
     words = ["diagnose", "--", "nsys", "profile", "-t", "cuda,osrt", "python", "main.py"]
     assert lab.nsysdoc(*words).code == 0
     child = pexpect.spawn(NSYSDOC[0], [*NSYSDOC[1:], *words], cwd=lab.cwd, env=lab.env | {"TERM": "xterm"}, timeout=200)
-    child.expect("your command: app-run")  # the live line
+    child.expect("your command: the program runs")  # the live line
     child.expect("The fault is brought on by -t osrt")
     child.expect(pexpect.EOF)
     assert child.wait() == 1

@@ -1,5 +1,6 @@
 """`profile` as a stand-in for `nsys profile`, on real nsys."""
 
+import contextlib
 import os
 import shutil
 import signal
@@ -128,7 +129,8 @@ def test_sigterm_saves_the_report_of_an_app_that_ignores_it(lab):
     wait_until(lambda: lab.reports())
     assert process.poll() is None
     for stray in lab.strays():
-        stray.kill()  # as the scheduler would
+        with contextlib.suppress(psutil.NoSuchProcess):
+            stray.kill()  # as the scheduler would
     process.communicate()
 
 
@@ -161,9 +163,11 @@ def test_the_on_exit_hang(lab):
 
 
 def test_suspicion_warns_and_waits(lab):
-    ran = lab.nsysdoc(*PROFILE, "sh", "-c", "sleep 8 &")
-    assert (ran.code, lab.reports()) == (0, ["report1.nsys-rep"])
-    assert "left behind: sleep" in ran.err
+    printed = lab.root / "printed"
+    words = [*NSYSDOC, *PROFILE, "sh", "-c", "sleep 600 &"]
+    process = lab.start_until(words, lambda _: "left behind: sleep" in printed.read_text())
+    next(stray for stray in lab.strays() if stray.name() == "sleep").kill()
+    assert (process.wait(60), lab.reports()) == (0, ["report1.nsys-rep"])
 
 
 def test_timeout_ends_an_idle_run_but_not_one_that_prints(lab):

@@ -150,7 +150,7 @@ def test_an_importer_that_complains(lab):
 
 def test_a_worker_with_cuda_that_was_forked(lab):
     lab.nvtx()
-    lab.app(STEPS + "if os.fork(): os.wait()\nelse: nvtx.cuda_thread(); time.sleep(2); os._exit(0)")
+    lab.app(STEPS + "if os.fork(): os.wait()\nelse: nvtx.cuda_thread(); time.sleep(10); os._exit(0)")
     ran = lab.nsysdoc(*PROFILE, "-o", "r", "python", "main.py")
     assert (ran.code, lab.reports()) == (0, ["r.nsys-rep"])
     assert "`spawn`" in ran.err

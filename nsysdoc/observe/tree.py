@@ -85,7 +85,8 @@ class Tree:
         old = self._known.get(pid)
         settled = old and old.role is Role.APP and old.name == stat.name and not stat.name.startswith("nsys")
         argv = () if settled else proc.argv(pid)
-        if old and not argv:
+        seen_before_exec = old and old.role is Role.HELPER and stat.name == "nsys"  # it may have become the launcher
+        if old and not argv and not seen_before_exec:
             return old.role, old.argv, old.session
         inherited = parent.session if parent else NO_SESSION
         is_nsys = "nsys" in (stat.name, os.path.basename(proc.link(f"/proc/{pid}/exe")))
