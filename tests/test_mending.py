@@ -86,7 +86,8 @@ def test_a_fix_that_would_trace_nothing_traces_cuda(lab):
 @pytest.mark.parametrize(
     ("work", "unused", "verdict", "runs"),
     [
-        ("with nvtx.range('in_worker'): time.sleep(1)", "in_parent", "incomplete-report", 2),
+        # Of a worker that lives for a second or more, nsys now and then loses the range even when it follows forks.
+        ("with nvtx.range('in_worker'): time.sleep(0.5)", "in_parent", "incomplete-report", 2),
         ("time.sleep(1)", "in_parent", "healthy", 1),
         ("time.sleep(1)", "evaluation", "healthy", 2),
     ],
