@@ -94,7 +94,7 @@ def test_the_shells_descriptors_reach_every_trial(lab):
     lab.app(
         TRACED + "import sys\nassert (open(sys.argv[1]).read(), os.read(7, 6)) == ('data\\n', b'import') and not osrt"
     )
-    line = 'exec "$@" -- nsys profile -t cuda,osrt python main.py <(echo data) 7<main.py'
+    line = 'exec "$@" -- nsys profile -s none --cpuctxsw=none -t cuda,osrt python main.py <(echo data) 7<main.py'
     answer = lab.run(["bash", "-c", line, "-", *NSYSDOC, "diagnose", "--json"]).json
     assert (answer["verdict"], answer["culprits"], answer["fix"]["verified"]) == ("failure", ["-t osrt"], True)
 

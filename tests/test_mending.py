@@ -154,7 +154,10 @@ def test_an_importer_that_rejects_the_data_is_quoted(lab):
 def test_no_sys(lab):
     lab.mount("mount -t tmpfs tmpfs /sys")
     answer = lab.diagnose(*NSYS, *MAIN)
-    assert answer["verdict"] == "healthy" or (ids(answer)[0], answer["app_runs"] <= 2) == ("importer-needs-sys", True)
+    if ids(answer)[:1] == ["agent-needs-sys"]:  # nsys 2026 does not get as far as the program
+        assert (answer["verdict"], answer["phase"]) == ("failure", "app-launch")
+    elif answer["verdict"] != "healthy":
+        assert (ids(answer)[0], answer["app_runs"] <= 2) == ("importer-needs-sys", True)
 
 
 @pytest.mark.parametrize("command", [PROFILE, ["diagnose", "--", *NSYS]], ids=["profile", "diagnose"])

@@ -56,7 +56,7 @@ def test_a_recording_makes_a_page():
 
 def test_every_rule_that_can_be_staged_has_a_recording():
     seen = {finding.split()[0] for name in replay.names() for finding in replay.expected(name)["findings"]}
-    # Symptoms are folded into their fault's evidence. The others take minutes, an old nsys or a chance of nsys's own.
+    # Symptoms are folded into their fault's evidence. The others take minutes, another nsys or a chance of nsys's own.
     unrecorded = {
         "data-missing",
         "fork-tracing-slow",
@@ -64,6 +64,7 @@ def test_every_rule_that_can_be_staged_has_a_recording():
         "report-spins",
         "report-damaged",
         "agent-dies-at-start",
+        "agent-needs-sys",
     }
     assert {rule.id for rule in rules() if not rule.reported} - seen <= unrecorded
 

@@ -71,6 +71,19 @@ def false_start(seen: Evidence) -> Sign | None:
 
 
 @family.rule(
+    "agent-needs-sys",
+    seen_as="`Connection to Agent lost` at every start of nsys 2026, in a sandbox with no /sys.",
+    title="/sys is not mounted here, and nsys's agent dies without it",
+    advice="Mount /sys; read-only is enough.",
+)
+def agent_without_sys(seen: Evidence) -> Sign | None:
+    if not (seen.host.lacks_sys and all(map(false_starts.is_false_start, seen.record.trials))) or seen.host.loopback:
+        return None
+    evidence = ["/sys/devices/system/cpu does not exist", "nsys lost its agent at every start"]
+    return Sign(evidence, culprits=["/sys"], hopeless=True)
+
+
+@family.rule(
     "agent-lost",
     seen_as="`Connection to Agent lost`, exit 0 and no report.",
     title="nsys's agent died during the run, and the data with it",
