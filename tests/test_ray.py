@@ -55,7 +55,7 @@ def test_a_healthy_ray_job(lab, driver):
 
 def test_a_deadlocked_task_is_named_with_its_line(lab, driver):
     lab.app(DRIVER + "ray.get(stuck.remote())")
-    answer = lab.diagnose(*driver, options=["--max-runs", "2", "--observe", "150"])  # Ray can be slow to start
+    answer = lab.diagnose(*driver, options=["--max-runs", "2"])
     first = answer["stuck"][0]
     assert (answer["verdict"], first["file"], first["line"], first["function"]) == (
         "app-problem",

@@ -84,7 +84,7 @@ class Tree:
     ) -> tuple[Role, tuple[str, ...], int]:
         old = self._known.get(pid)
         settled = old and old.role is Role.APP and old.name == stat.name and not stat.name.startswith("nsys")
-        argv = () if settled else proc.argv(pid)
+        argv = () if old and settled and old.argv else proc.argv(pid)  # in the middle of an exec it has none
         seen_before_exec = old and old.role is Role.HELPER and stat.name == "nsys"  # it may have become the launcher
         if old and not argv and not seen_before_exec:
             return old.role, old.argv, old.session
