@@ -16,3 +16,16 @@ def test_arguments_that_were_missing_during_an_exec_are_read_again(monkeypatch):
             during_exec.setattr(proc, "argv", lambda pid: ())
             assert tree.processes(Phase.APP_RUN)[child.pid].argv == ()
         assert tree.processes(Phase.APP_RUN)[child.pid].argv == ("cat", "-")
+
+
+def test_a_fork_that_becomes_a_program_of_the_same_name_gets_its_own_arguments():
+    becomes = "echo up; read line; exec sh -c 'echo up; read line'"
+    line = f"exec 3<&0; ({becomes}) <&3 & echo $! >&2; wait"
+    pipes = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
+    with subprocess.Popen(["sh", "-c", line], bufsize=0, **pipes) as shell:
+        fork, tree = int(shell.stderr.readline()), Tree([shell.pid])
+        shell.stdout.readline()
+        assert tree.processes(Phase.APP_RUN)[fork].argv[2] == line
+        shell.stdin.write(b"go\n")
+        shell.stdout.readline()
+        assert tree.processes(Phase.APP_RUN)[fork].argv[2] == "echo up; read line"

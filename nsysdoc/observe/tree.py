@@ -84,7 +84,9 @@ class Tree:
     ) -> tuple[Role, tuple[str, ...], int]:
         old = self._known.get(pid)
         settled = old and old.role is Role.APP and old.name == stat.name and not stat.name.startswith("nsys")
-        argv = () if old and settled and old.argv else proc.argv(pid)  # in the middle of an exec it has none
+        # Before its exec a process has its parent's arguments, and during it none.
+        early = old and (not old.argv or (old.only_forked and not stat.only_forked))
+        argv = () if settled and not early else proc.argv(pid)
         seen_before_exec = old and old.role is Role.HELPER and stat.name == "nsys"  # it may have become the launcher
         if old and not argv and not seen_before_exec:
             return old.role, old.argv, old.session
