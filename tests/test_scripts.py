@@ -9,7 +9,7 @@ import sys
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from lab import NSYSDOC, TRACED, ids, wait_until
+from lab import LOST_AGENT, NSYSDOC, TRACED, ids, wait_until
 
 from nsysdoc.config import default_settings
 from nsysdoc.model.command import Change, Command, Edit
@@ -116,6 +116,20 @@ def test_watch_is_the_command_and_lists_its_reports(lab):
         [],
     )
     assert ran.err.count("nsysdoc: report: ") == 2
+
+
+@pytest.mark.parametrize("command", ["watch", "diagnose"])
+def test_an_nsys_that_starts_just_after_the_script_has_ended_is_waited_for(lab, command):
+    profile = f"sleep 0.3; {lab.nsys} profile {QUICK} -t nvtx -o"
+    text = f"({profile} first sleep 1; {profile} second sleep 1) >../printed 2>&1 &"
+    ran = lab.nsysdoc(command, "--", *script(lab, text))
+    lab.lost_agent |= bool(LOST_AGENT.search((lab.root / "printed").read_text()))
+    assert (ran.code, lab.reports()) == (0, ["first.nsys-rep", "second.nsys-rep"])
+
+
+def test_watch_does_not_wait_for_a_daemon_and_leaves_it_running(lab):
+    ran = lab.nsysdoc("watch", "--", *script(lab, "(while :; do :; done) >/dev/null 2>&1 &"))
+    assert (ran.code, len(lab.strays())) == (0, 1)
 
 
 def test_watch_of_launch_start_and_stop(lab):

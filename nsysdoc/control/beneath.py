@@ -15,7 +15,7 @@ from nsysdoc.faults.core.replay import replayed
 from nsysdoc.host import folders, proc, reports
 from nsysdoc.host.keeper import ShortCommand
 from nsysdoc.model.command import Command
-from nsysdoc.model.job import Job
+from nsysdoc.model.job import NO_SESSION, Job
 from nsysdoc.model.process import Role, Sample, fatal_signal
 from nsysdoc.model.terms import Phase
 from nsysdoc.model.trial import LogFacts, Mark, Report, ReportState, Trial
@@ -23,6 +23,8 @@ from nsysdoc.nsys import flags, layout
 from nsysdoc.nsys.shown import is_rays
 
 _STOP_SECONDS = 40.0  # for a stop that does not lead to an import
+# Seconds for which what a command has left in the background may yet start an nsys: if it sleeps, and if it works.
+_START_SECONDS, _SLOW_START_SECONDS = 1.5, 5.0
 _SENT_TO_END_IT = ("SIGTERM", "SIGKILL", "SIGINT", "SIGHUP")
 
 
@@ -87,6 +89,7 @@ class JobRun(Run):
         """In `journal`, a shim writes down the calls that it passes to `real_nsys`, with -o set to `reports_at`."""
         self.sessions: dict[int, Inner] = {}
         self._journal, self._real_nsys, self._reports_at = journal, real_nsys, reports_at
+        self.done_at: float | None = None  # since when the command has been over, with no report owed
 
     def tend(self, sample: Sample) -> None:
         """Call it at every sample."""
@@ -104,6 +107,8 @@ class JobRun(Run):
             elif not one.stop:
                 one.log = self.logs.reader_of(one.id).facts()
                 self._without_cli(one, view)
+        done = self.keeper.exit_code is not None and not self.owing(sample)
+        self.done_at = (self.done_at or sample.at) if done else None
 
     def save(self, one: Inner, sample: Sample) -> None:
         if one.stop or one.is_over or not one.name or not self.logs.reader_of(one.id).has_data:
@@ -122,6 +127,12 @@ class JobRun(Run):
             return bool(one.stop) or not (one.is_over or (idle and one.id in views and views[one.id].living(Role.CLI)))
 
         return list(filter(owes, self.sessions.values()))
+
+    def may_start_nsys(self, sample: Sample) -> bool:
+        """Of a command that is done. One whose last line is `nsys &` ends before that has become nsys."""
+        left = [app for app in sample.living(Role.APP) if app.session == NO_SESSION]
+        patience = _SLOW_START_SECONDS if any(app.state in "RD" for app in left) else _START_SECONDS
+        return bool(left) and sample.at - (self.done_at or sample.at) < patience
 
     def begin_stop(self, sample: Sample, *flags: str) -> None:
         for one in self.sessions.values():

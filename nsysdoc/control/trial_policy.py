@@ -162,8 +162,8 @@ class OuterPolicy:
         )
         if failed and (len(failed) > 1 or waits) and run.keeper.exit_code is None:
             return False  # it starts nsys again and again, or waits for what that was to run, as Ray does
-        if run.keeper.exit_code is not None and not run.owing(status.sample):
-            return False
+        if run.done_at is not None:
+            return run.may_start_nsys(status.sample)
         over = {one.id for one in run.sessions.values() if one.is_over}
         stalls = tuple(stall for stall in status.stalls if stall.session not in over)
         return self._policy.act(dataclasses.replace(status, stalls=stalls))

@@ -61,19 +61,22 @@ class Watch:
             return not run.stop_is_over(sample) and not any(
                 s.phase is Phase.REPORT and s.kind != NETWORK for s in status.stalls
             )
+        if run.done_at is not None:
+            return bool(self._held) or run.may_start_nsys(sample)
         if verdict := self._verdict(status):
             return self._give_up(status, *verdict)
-        return run.keeper.exit_code is None or bool(self._held) or self._awaits_reports(sample)
+        if run.keeper.exit_code is not None:
+            self._tell_of_wait(sample)
+        return True
 
-    def _awaits_reports(self, sample: Sample) -> bool:
+    def _tell_of_wait(self, sample: Sample) -> None:
         owing = self._run.owing(sample)
         running = [one for one in owing if not one.stop and Job(sample).session(one.id).living(Role.APP)]
-        if running and not self._told_of_wait and self._signalled_at is None and self._run.keeper.exit_code is not None:
+        if running and not self._told_of_wait and self._signalled_at is None:
             self._told_of_wait = True
             self._voice.say(
                 f"the command has ended; waiting for {len(running)} of its nsys runs. Ctrl-C saves their reports"
             )
-        return bool(owing)
 
     def _verdict(self, status: Status) -> tuple[Action, float] | None:
         stalls = [stall for stall in status.stalls if self._matters(stall, status.sample)]

@@ -87,8 +87,9 @@ class Tree:
         # Before its exec a process has its parent's arguments, and during it none.
         early = old and (not old.argv or (old.only_forked and not stat.only_forked))
         argv = () if settled and not early else proc.argv(pid)
-        seen_before_exec = old and old.role is Role.HELPER and stat.name == "nsys"  # it may have become the launcher
-        if old and not argv and not seen_before_exec:
+        # The agent's launcher may be a zombie by the second look, and then only its name and parent tell what it was.
+        may_be_launcher = old and old.role is Role.HELPER and stat.name == "nsys"
+        if old and not argv and not may_be_launcher:
             return old.role, old.argv, old.session
         inherited = parent.session if parent else NO_SESSION
         is_nsys = "nsys" in (stat.name, os.path.basename(proc.link(f"/proc/{pid}/exe")))
