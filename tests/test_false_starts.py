@@ -94,3 +94,11 @@ def test_a_cure_outlives_one_unrelated_failure_but_not_its_own_fault():
     assert [finding.id for finding in answer.findings] == ["on-exit-never-fires"]
     relapse = replace(hang, plan=cured.plan)
     assert diagnose(record_of(hang, bare, relapse, *[cured] * 5), default_settings()).fix is None
+
+
+def test_a_missing_sys_is_blamed_only_when_every_start_fails():
+    def blames_sys(*trials):
+        record = replace(record_of(*trials), host=replace(RECORD.host, lacks_sys=True))
+        return "agent-needs-sys" in [finding.id for finding in diagnose(record, default_settings()).findings]
+
+    assert (blames_sys(CRASH), blames_sys(CRASH, GOOD), blames_sys(*[CRASH] * 4)) == (False, False, True)

@@ -77,9 +77,14 @@ def false_start(seen: Evidence) -> Sign | None:
     advice="Mount /sys; read-only is enough.",
 )
 def agent_without_sys(seen: Evidence) -> Sign | None:
-    if not (seen.host.lacks_sys and all(map(false_starts.is_false_start, seen.record.trials))) or seen.host.loopback:
+    trials = seen.record.trials
+    always = len(trials) >= false_starts.MAX_FALSE_STARTS and all(map(false_starts.is_false_start, trials))
+    if not (seen.host.lacks_sys and always) or seen.host.loopback:
         return None
-    evidence = ["/sys/devices/system/cpu does not exist", "nsys lost its agent at every start"]
+    evidence = [
+        "/sys/devices/system/cpu does not exist",
+        f"nsys lost its agent in {len(trials)} starts of {len(trials)}",
+    ]
     return Sign(evidence, culprits=["/sys"], hopeless=True)
 
 
