@@ -6,7 +6,8 @@ from msgspec.structs import replace
 
 from nsysdoc.bundle.read import read
 from nsysdoc.config import default_settings
-from nsysdoc.experiment.search import Scope, next_trials
+from nsysdoc.experiment.lookup import Scope
+from nsysdoc.experiment.search import next_trials
 from nsysdoc.experiment.verdict import diagnose
 from nsysdoc.model.terms import Phase
 from nsysdoc.model.trial import LogFacts, Mark, Plan, Purpose, Stall, Trial

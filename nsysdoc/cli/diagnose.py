@@ -94,7 +94,7 @@ def _show_plan(request: "Request", as_json: bool) -> None:
     from nsysdoc.cli.voice import say
     from nsysdoc.commands.listener import Listener
     from nsysdoc.commands.request import prepare, promise
-    from nsysdoc.experiment.search import foreseen
+    from nsysdoc.experiment.forecast import foreseen
     from nsysdoc.model.results import SCHEMA, dumps
     from nsysdoc.nsys.shown import shown
     from nsysdoc.render.terminal import Screen

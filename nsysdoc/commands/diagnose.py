@@ -11,8 +11,10 @@ from nsysdoc.commands.prepare import as_outer, record_of_inner
 from nsysdoc.control.trial import StartsNsysItself, run_trial
 from nsysdoc.control.trial_policy import STOP_SECONDS, TrialSetup
 from nsysdoc.errors import HostError
+from nsysdoc.experiment.forecast import outlook
 from nsysdoc.experiment.history import History
-from nsysdoc.experiment.search import Scope, next_trials, outlook
+from nsysdoc.experiment.lookup import Scope
+from nsysdoc.experiment.search import next_trials
 from nsysdoc.faults.core import catalog
 from nsysdoc.host.background import threads_refused
 from nsysdoc.host.facts import SlowFacts

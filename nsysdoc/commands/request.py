@@ -19,7 +19,7 @@ from nsysdoc.control.trial_policy import TrialSetup
 from nsysdoc.errors import UsageError
 from nsysdoc.experiment import verdict, wording
 from nsysdoc.experiment.history import History
-from nsysdoc.experiment.search import Scope
+from nsysdoc.experiment.lookup import Scope
 from nsysdoc.host import folders
 from nsysdoc.host.inherited import Interrupts
 from nsysdoc.host.inputs import Inputs

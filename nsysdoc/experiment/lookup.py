@@ -1,0 +1,88 @@
+"""Looking a trial up in the record, as if it were being run. One that is not there yet ends the search for now."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from msgspec.structs import replace
+
+from nsysdoc.experiment import timeouts
+from nsysdoc.experiment.history import SEARCH_DOUBT, History
+from nsysdoc.experiment.outcome import needs_control
+from nsysdoc.model.command import Changes, Edit
+from nsysdoc.model.stacks import Obstacle
+from nsysdoc.model.trial import Plan, Purpose, Trial
+
+FEW_RUNS = 8  # of the user's program. Beyond these, a steady fault that has its cure is not looked into any further
+
+
+@dataclass(frozen=True)
+class Scope:
+    max_runs: int
+    full_matrix: bool = False
+    repeat: int = 1  # runs of the user's command before it is called healthy
+    collective: bool = False  # this is one rank of many, so the app must never be started again by itself
+
+
+class Missing(Exception):
+    def __init__(self, *plans: Plan) -> None:
+        self.plans = plans
+
+
+class OutOfRuns(Exception):
+    pass
+
+
+class Trials:
+    def __init__(self, history: History, scope: Scope) -> None:
+        self.history, self._scope = history, scope
+
+    def run(self, plan: Plan, index: int = 0) -> Trial:
+        runs = self.history.runs(plan)
+        if index < len(runs):
+            return runs[index]
+        if not plan.stand_in and self.runs_left() < 1:
+            raise OutOfRuns
+        raise Missing(self.timed(plan))
+
+    def runs_left(self) -> int:
+        outer = self.history.record.command.outer
+        alone = (self._scope.collective or (outer and not outer.by_path)) and self.history.record.trials
+        return 0 if alone or self.history.cannot_run_again else self._scope.max_runs - self.history.app_runs
+
+    def timed(self, plan: Plan) -> Plan:
+        refused = any(t.standstill and t.standstill.obstacle is Obstacle.REFUSED for t in self.history.record.trials)
+        early = (
+            plan.stand_in
+            and plan.against
+            and not plan.row
+            and not self.history.record.trials[plan.against - 1].app_started
+        )
+        return replace(plan, limits=timeouts.limits_for(self.history, plan), brief=bool(early), opens_stacks=refused)
+
+    def side_by_side(self, fault: Trial, plans: Sequence[Plan]) -> None:
+        """Runs that share a TMPDIR would see each other at its lock, and that would look like another fault."""
+        missing = {
+            plan.key: plan for plan in plans if not self.history.runs(plan) and (plan.stand_in or self.runs_left() > 0)
+        }
+        at_lock = fault.snapshot and fault.snapshot.lock
+        if len(missing) > 1 and not (
+            at_lock and sum(not any(c.edit is Edit.TMPDIR for c in p.changes) for p in missing.values()) > 1
+        ):
+            raise Missing(*map(self.timed, missing.values()))
+
+    def judged(self, plan: Plan, index: int = 0) -> Trial:
+        """A run, and the control too if its outcome depends on one."""
+        trial = self.run(plan, index)
+        if needs_control(self.history.record, trial) and not (plan.changes and self.history.works(trial)):
+            self.run(Plan(Purpose.CONTROL, against=trial.number))
+        return trial
+
+    def cures(self, fault: Trial, extra: Changes, purpose: Purpose, stand_in: bool, *, fully: bool = False) -> bool:
+        plan = Plan(purpose, joined(fault.plan.changes, extra), stand_in, fault.number)
+        count = max(self.history.passes_needed(fault, SEARCH_DOUBT), len(self.history.runs(plan)))
+        runs = (self.run(plan, index) for index in range(count))
+        return all(self.history.works(run) if fully else self.history.got_past(run, fault) for run in runs)
+
+
+def joined(first: Changes, second: Changes) -> Changes:
+    return tuple(dict.fromkeys((*first, *second)))
