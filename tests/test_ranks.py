@@ -70,7 +70,8 @@ def test_one_ranks_124_costs_the_others_neither_report_nor_bundle(lab, mpirun):
     )
     wait_until(lambda: not lab.strays())
     assert (len(lab.reports()), len(lab.bundles())) == (3, 3)
-    assert b"rank 1 waits for a lock" in members(next(lab.cwd.glob("*-rank1.tar.gz")))["post.md"]
+    post = members(next(lab.cwd.glob("*-rank1.tar.gz")))["post.md"].decode()
+    assert "rank 1 waits for a lock" in post, post
 
 
 def test_a_batch_script_is_no_rank_but_a_step_is():

@@ -20,6 +20,7 @@ from nsysdoc.faults.core.replay import replayed
 from nsysdoc.model.job import Job
 from nsysdoc.model.process import Process, Role, Sample, Session
 from nsysdoc.model.record import Record
+from nsysdoc.model.recording import Action
 from nsysdoc.model.results import dumps
 from nsysdoc.model.terms import Phase
 from nsysdoc.observe import recorder
@@ -153,3 +154,12 @@ def test_of_many_sessions_the_stuck_one_is_named():
         stall = detector.see(both).stall
     assert (stall.kind, stall.session) == ("lost-signal", hung.snapshot.sessions[0].id)
     assert Job(both).session(stall.session).processes == hung.snapshot.processes
+
+
+def test_a_look_at_a_program_that_is_dying_of_the_signal_does_not_erase_where_it_stood():
+    trial = replay.record_of("an-app-that-deadlocks-by-itself-has-its-stack-recorded").trials[0]
+    *samples, last = (one for one in trial.recording.samples if one.number <= trial.recording.events[0].snapshot)
+    dying = replace(last.look, processes=tuple(replace(process, threads=()) for process in last.look.processes))
+    signalled = replace(trial.recording.events[0], action=Action.INTERRUPTED)
+    recording = replace(trial.recording, samples=(*samples, replace(last, look=dying)), events=(signalled,))
+    assert replayed(replace(trial, recording=recording)).standstill.places == trial.standstill.places != ()

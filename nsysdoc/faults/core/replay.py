@@ -36,8 +36,8 @@ def replayed(trial: Trial) -> Trial:
         trial = replace(trial, serving=serving, missed_ready=trial.app_started and serving.stage is Stage.STARTING)
     for event in recording.events:
         then, last = statuses[event.sample], statuses[event.snapshot]
-        if event.action is Action.INTERRUPTED and last.sample.phase is not Phase.APP_RUN:
-            last = then  # the signal was passed on first, and has ended the program
+        if event.action is Action.INTERRUPTED:
+            last = then  # the signal was passed on first, so the snapshot shows the program dying or gone
         trial = replace(_after(trial, event, then), snapshot=last.sample)
         if last.sample.phase is Phase.APP_RUN and (still := last.progress.still or then.progress.still):
             trial = replace(trial, standstill=still.described(trial.stall.held if trial.stall else 0.0))
