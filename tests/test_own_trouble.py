@@ -2,6 +2,7 @@
 
 import signal
 import sys
+from pathlib import Path
 
 import psutil
 import pytest
@@ -68,8 +69,9 @@ def test_signals_still_arrive_after_the_watcher_was_killed(lab):
 
 def test_the_disk_of_the_log_fills_up(lab):
     fill = "mount -o remount,size=1m /tmp && head -c 4000000 /dev/zero >/tmp/filler 2>/dev/null; sleep 1; exit 7"
-    lab.mount(f"mount --bind {lab.root} /mnt", "mount -t tmpfs -o size=1g tmpfs /tmp", "cd /mnt/cwd")
-    lab.env |= {"PATH": "/mnt/bin:/usr/bin:/bin", "TMPDIR": "/mnt/tmp"}
+    needed = [Path(path) for path in (lab.root, __file__, sys.prefix, lab.nsys)]
+    links = {f"ln -s /mnt/{path.parts[2]} /tmp" for path in needed if path.is_relative_to("/tmp")}
+    lab.mount("mount --bind /tmp /mnt", "mount -t tmpfs -o size=1g tmpfs /tmp", *links)
     ran = lab.nsysdoc(*PROFILE, "-o", "r%p", "sh", "-c", f"sleep 1; {fill}")
     assert (ran.code, len(lab.reports()), ran.err) == (7, 1, "")
 

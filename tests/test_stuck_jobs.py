@@ -51,6 +51,8 @@ RANK_1 = """
         first()
     peers.barrier()
 """
+# Of many lines, so that it is not found on the same one at every look by chance, and so taken for one long call.
+COMPUTES = "while True:" + "\n            sum(range(99999))" * 12
 TRICKLE = """
     import subprocess, sys
     listener = socket.create_server(("127.0.0.1", 0))
@@ -105,11 +107,8 @@ STUCK = {
     "native-spin": ("    peers.begun(); peers.native.spin_until_set(b'')", 0, [([], "<module>", "spin_until_set")]),
 }
 HEALTHY = {
-    "computation": (
-        "    peers.begun()\n    while True:\n        words = [str(n) for n in range(9999)]\n        sorted(words)",
-        0,
-    ),
-    "slow-rank": (RANK_1.format("while True: sum(map(len, [str(n) for n in range(9999)]))"), 2),
+    "computation": (f"    if __name__ == '__main__':\n        peers.begun()\n        {COMPUTES}", 0),
+    "slow-rank": (RANK_1.format(COMPUTES), 2),
     "slow-download": (TRICKLE, 0),
     "producer": (
         "    items = queue.Queue()\n    def produce():\n"
