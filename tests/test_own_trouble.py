@@ -40,7 +40,9 @@ WRITES = [
     "control.run:Run.log_no_new_processes",
     "bundle.write:write_bundle",
 ]
-JOB = [*PROFILE, "-t", "nvtx", "-o", "r", "sh", "-c", "echo once >>../started; sleep 0.7; exit 7"]
+AFTER_THE_JOB = ["bundle.write:write_bundle"]
+# Looks grow sparse on a busy machine, so a job of fixed length could end before any of them met the fault.
+UNTIL_INJECTED = "for _ in $(seq 300); do sleep 0.1; [ -e ../injected ] && break; done"
 
 
 def assert_unharmed(lab, ran):
@@ -51,7 +53,9 @@ def assert_unharmed(lab, ran):
 def test_a_fault_in_each_probe_and_each_write(lab, where):
     lab.may_fail = True
     error = "OSError" if where in WRITES else "ZeroDivisionError"
-    ran = lab.run([sys.executable, "-c", BROKEN, where, error, JOB[0], "--always-bundle", *JOB[1:]])
+    job = f"echo once >>../started; {':' if where in AFTER_THE_JOB else UNTIL_INJECTED}; sleep 0.7; exit 7"
+    profile = [PROFILE[0], "--always-bundle", *PROFILE[1:], "-t", "nvtx", "-o", "r"]
+    ran = lab.run([sys.executable, "-c", BROKEN, where, error, *profile, "sh", "-c", job])
     assert (lab.root / "injected").exists()
     assert_unharmed(lab, ran)
 
