@@ -10,6 +10,7 @@ from nsysdoc.stacks.activity import SeenThread, loop_frame
 
 DATA_RATE = 64_000  # bytes a second, above which traffic cannot be mere keep-alives
 FAULT_RATE = 10  # page faults a second; a thread that spins on a flag has none
+REFAULTS = 32  # but for the pages that it gets back, after the kernel has moved or reclaimed them
 _UNTIMED = (Wait.LOCK, Wait.SHARED_LOCK, Wait.CHILD, Wait.PIPE, Wait.INPUT, Wait.EVENT, Wait.OUTSIDE)
 _BLOCKED = (Activity.LOCK, Activity.COLLECTIVE, Activity.GPU)
 _NOT_AT_WORK = (Activity.BACKGROUND, Activity.SERVING, Activity.POLLING)
@@ -76,7 +77,7 @@ def _thread_moved(thread: SeenThread, *, woken_by_us: bool, others_blocked: bool
         return "data moves" if io > DATA_RATE * thread.seconds else ""
     if io:
         return "it writes" if now.written > before.written else "data moves"
-    if now.faults - before.faults > FAULT_RATE * thread.seconds + 2:
+    if now.faults - before.faults > FAULT_RATE * thread.seconds + REFAULTS:
         return "it fills memory"
     answered = now.wait in _UNTIMED and before.wait in _UNTIMED and thread.woke and not woken_by_us
     return "what it waits for keeps coming" if answered else ""
