@@ -91,7 +91,8 @@ def stands_still(now: Moment) -> Iterator[Condition]:
 
 @family.in_program
 def watched_enough(now: Moment) -> Iterator[Condition]:
-    if now.progress.within((now.sample.at - now.phase_began) / 3, now.sample.at):
+    """A standstill that has begun by then is watched until the job moves again, or to its own limit."""
+    if now.progress.moving and now.sample.phase is Phase.APP_RUN:
         yield Condition(StopReason.WORKING, now.limits.busy, since=now.phase_began)
     elif not now.progress.still or now.sample.phase is not Phase.APP_RUN:  # no look succeeds
         yield Condition(StopReason.BUSY, 2 * now.limits.busy, since=now.phase_began)
