@@ -1,5 +1,6 @@
 import os
 import re
+import signal
 import tempfile
 from pathlib import Path
 
@@ -19,6 +20,13 @@ settings.load_profile("seeded")
 
 def pytest_addoption(parser):
     parser.addoption("--record", action="store_true", help="keep the bundles of passing tests in tests/recordings")
+
+
+def pytest_configure():
+    """Undoes what `&` and nohup ignore: the processes that the tests signal would inherit it."""
+    signal.signal(signal.SIGINT, signal.default_int_handler)
+    for number in (signal.SIGQUIT, signal.SIGHUP):
+        signal.signal(number, signal.SIG_DFL)
 
 
 @pytest.hookimpl(tryfirst=True)
