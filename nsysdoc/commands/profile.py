@@ -1,5 +1,6 @@
 """The work of `profile`: one guarded run of nsys, started again only while the program has not begun."""
 
+import contextlib
 import shutil
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -132,7 +133,8 @@ def _watch(
             window.close()
         code = keeper.exit_code
         if code is not None and (code < 0 or run.stop):
-            run.observer.follow(AwaitAgent(run, relay, saver, lambda: report().state is ReportState.GOOD))
+            with contextlib.closing(AwaitAgent(run, relay, saver)) as awaiting:
+                run.observer.follow(awaiting)
     finally:
         relay.release(run.observer.status.sample)
     stopped = saver.is_paused or saver.then_end or bool(run.stop)

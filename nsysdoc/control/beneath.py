@@ -10,6 +10,7 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from nsysdoc.control import session
+from nsysdoc.control.orphan import Orphan
 from nsysdoc.control.run import Run
 from nsysdoc.faults.core.replay import replayed
 from nsysdoc.host import folders, proc, reports
@@ -51,13 +52,12 @@ class Inner:
     id: int
     call: Call
     began: float = field(default_factory=time.time)
-    alive_at: float = field(default_factory=time.time)  # when its CLI was last seen
     live_environment: dict[str, str] = field(default_factory=dict)
     name: str = ""
     stop: ShortCommand | None = None
     stopped_at: float | None = None
     shutdown: ShortCommand | None = None
-    lost_cli: bool = False  # while it had a report to make
+    orphan: Orphan | None = None  # if it lost its CLI while it had a report to make
     is_over: bool = False
     log: LogFacts = field(default_factory=LogFacts)
     report: Report | None = None  # None where none is due
@@ -65,6 +65,11 @@ class Inner:
     @property
     def never_began(self) -> bool:
         return self.is_over and (self.log.phase is None or self.log.phase.before_app) and "help" not in self._flags
+
+    @property
+    def is_in_sight(self) -> bool:
+        """Without a CLI its phase is stale, so what looks like a stall is none."""
+        return not (self.is_over or self.orphan)
 
     @property
     def app_code(self) -> int:
@@ -102,9 +107,7 @@ class JobRun(Run):
             if one.stop and self._has_stopped(one, view):
                 one.stop.finish(0)
                 one.stop = None
-            if view.living(Role.CLI) or _runs(one.id):
-                one.alive_at = time.time()
-            elif not one.stop:
+            if not (view.living(Role.CLI) or _runs(one.id) or one.stop):
                 one.log = self.logs.reader_of(one.id).facts()
                 self._without_cli(one, view)
         done = self.keeper.exit_code is not None and not self.owing(sample)
@@ -144,13 +147,15 @@ class JobRun(Run):
             view.phase is Phase.REPORT and view.living(Role.IMPORTER, Role.CLI)
             for view in Job(sample).sessions().values()
         )
-        return not writing and not any(one.stop for one in self.sessions.values())
+        return not writing and not any(one.stop or (one.orphan and not one.is_over) for one in self.sessions.values())
 
     def drop_stop(self) -> None:
         for one in self.sessions.values():
             for command in filter(None, (one.stop, one.shutdown)):
                 command.finish(0)
             one.stop = one.shutdown = None
+            if one.orphan:
+                one.orphan.close()
 
     def finish_shutdowns(self) -> None:
         for one in self.sessions.values():
@@ -205,30 +210,23 @@ class JobRun(Run):
 
     def _has_stopped(self, one: Inner, view: Sample) -> bool:
         assert one.stop and one.stopped_at is not None
-        never_began = (
-            view.at - one.stopped_at > _STOP_SECONDS and one.log.phase is not Phase.REPORT and not one.lost_cli
-        )
+        never_began = view.at - one.stopped_at > _STOP_SECONDS and one.log.phase is not Phase.REPORT and not one.orphan
         return not view.living(Role.IMPORTER) and (one.stop.done() or never_began)
 
     def _without_cli(self, one: Inner, view: Sample) -> None:
         """An agent whose CLI was killed goes on collecting, and then lives for ever."""
-        if not view.living(Role.AGENT, Role.IMPORTER) or not one.name:
-            one.is_over, one.report = True, self._report(one)
-        elif not one.lost_cli and not one.log.finished:
-            one.lost_cli = True
-            self.save(one, view)
-        elif view.living(Role.IMPORTER) or (
-            one.log.phase is Phase.REPORT and not one.log.finished and not self._has_report(one)
-        ):
-            return
-        else:
-            one.is_over, one.report = True, self._report(one)
-            if one.lost_cli and not view.living(Role.APP):
+        if view.living(Role.AGENT, Role.IMPORTER) and one.name:
+            if not one.orphan and (not one.log.finished or self.logs.reader_of(one.id).has_data):
+                one.orphan = Orphan(one.call.nsys, one.live_environment, view.at)
+                self.save(one, view)
+                return
+            if (one.orphan and one.orphan.owes_report(view)) or view.living(Role.IMPORTER):
+                return
+            if one.orphan and one.orphan.is_at_rest and not view.living(Role.APP):
                 one.shutdown = session.command(one.call.nsys, "shutdown", one.name, one.live_environment)
-
-    def _has_report(self, one: Inner) -> bool:
-        report = self._report(one)
-        return bool(report and report.size) or time.time() - one.alive_at > _STOP_SECONDS
+        one.is_over, one.report = True, self._report(one)
+        if one.orphan:
+            one.orphan.close()
 
     def _report(self, one: Inner) -> Report | None:
         log, call = one.log, one.call
@@ -236,7 +234,7 @@ class JobRun(Run):
             return None
         asked = folders.output_of(call.command, call.environment, call.folder).path
         asked = (self._reports_at or asked).replace("%p", str(log.app_pid or "%p"))
-        report = reports.users_report(log, asked, one.began, cli_killed=one.lost_cli)
+        report = reports.users_report(log, asked, one.began, cli_killed=bool(one.orphan))
         moved = log.reports and not log.misplaced and not os.path.exists(log.reports[-1])
         return Report(ReportState.GOOD, log.reports[-1], detail="the job has moved or removed it") if moved else report
 

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from msgspec.structs import replace
 
 from nsysdoc.config import Limits
+from nsysdoc.control.orphan import Orphan
 from nsysdoc.control.relay import Ending, SignalRelay
 from nsysdoc.control.run import Run
 from nsysdoc.control.saving import Saver
@@ -26,7 +27,6 @@ CPU_SHARE = 1 / 300  # of one core, for sampling
 GRACE = 3.0  # seconds that the app gets to obey a signal, before the report is saved without it
 SERVER_TIMEOUT = 20.0  # of standstill, for a server that nsysdoc waits on
 _EXIT_SECONDS = 2.0  # a program that is still there so long after its signal lives on
-_CLI_GONE_SECONDS = 20.0
 # Ending a job is graver than ending a trial, so each proof must hold for longer.
 _PROOF, _LOST_SIGNAL, _STUCK = 3.0, 1.0, 10.0
 _NEVER = 1e9
@@ -190,9 +190,9 @@ class Guard:
 class AwaitAgent:
     """The report can outlast the CLI: one that dies, as of a closed pipe, leaves its agent to finish it."""
 
-    def __init__(self, run: Run, relay: SignalRelay, saver: Saver, has_report: Callable[[], bool]) -> None:
-        self._run, self._relay, self._saver, self._has_report = run, relay, saver, has_report
-        self._began = run.observer.elapsed
+    def __init__(self, run: Run, relay: SignalRelay, saver: Saver) -> None:
+        self._run, self._relay, self._saver = run, relay, saver
+        self._orphan = Orphan(run.nsys, run.environment, run.observer.elapsed)
 
     def wait(self, cost: float) -> bool:
         self._relay.pause(0.1)
@@ -202,9 +202,12 @@ class AwaitAgent:
         run, sample = self._run, status.sample
         if not sample.living(Role.AGENT) or not self._relay.handle(status):
             return False
-        if run.stop:
-            return not run.stop_is_over(sample) and (sample.at - self._began < _CLI_GONE_SECONDS or not status.stall)
-        if sample.collecting:
+        if run.stop and not run.stop.done():
+            return self._orphan.is_working(sample)
+        if sample.collecting and not run.stop:
             self._saver.begin(status, then_end=False)
             return True
-        return sample.phase is Phase.REPORT and not status.stall and not self._has_report()
+        return run.logs.reader.state != "Shutdown" and self._orphan.owes_report(sample)
+
+    def close(self) -> None:
+        self._orphan.close()

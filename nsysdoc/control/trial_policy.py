@@ -164,6 +164,6 @@ class OuterPolicy:
             return False  # it starts nsys again and again, or waits for what that was to run, as Ray does
         if run.done_at is not None:
             return run.may_start_nsys(status.sample)
-        over = {one.id for one in run.sessions.values() if one.is_over}
-        stalls = tuple(stall for stall in status.stalls if stall.session not in over)
+        unseen = {one.id for one in run.sessions.values() if not one.is_in_sight}
+        stalls = tuple(stall for stall in status.stalls if stall.session not in unseen)
         return self._policy.act(dataclasses.replace(status, stalls=stalls))

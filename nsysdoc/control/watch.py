@@ -93,11 +93,11 @@ class Watch:
         return None
 
     def _matters(self, stall: Stall, sample: Sample) -> bool:
-        """Not of a session that is over but for its agent, nor of a program that --duration will end."""
+        """Not of a session that has only its agent left, nor of a program that --duration will end."""
         timed = (one for one in self._run.sessions.values() if flags.seconds_of(one.call.command, "duration"))
         if stall.session == NO_SESSION:
             return all(one.is_over for one in timed)
-        return stall.session in self._run.sessions and not self._run.sessions[stall.session].is_over
+        return stall.session in self._run.sessions and self._run.sessions[stall.session].is_in_sight
 
     def _give_up(self, status: Status, action: Action, held: float) -> bool:
         run = self._run
@@ -141,7 +141,8 @@ class Watch:
         self._flushing = [app.pid for app in users]
         for app in users:
             run.save(run.sessions[app.session], sample)
-        if any(view.phase is Phase.REPORT for view in Job(sample).sessions().values()):
+        orphans = any(one.orphan and not one.is_over for one in run.sessions.values())
+        if orphans or any(view.phase is Phase.REPORT for view in Job(sample).sessions().values()):
             self._warned = number == signal.SIGINT
             self._voice.say("nsys is writing a report, and is spared this signal. Ctrl-C again to give up.")
 

@@ -85,6 +85,15 @@ def listed_sessions(text: str) -> tuple[Listed, ...]:
     return tuple(Listed(name, state, int(launches)) for state, launches, name in rows)
 
 
+def is_collecting(state: str) -> bool:
+    """Of a session's state, as nsys logs and lists it."""
+    return state in ("Collection", "RangeCollection")
+
+
+def is_writing(state: str) -> bool:
+    return "Generation" in state or "Importation" in state
+
+
 def session_of(sample: Sample) -> str:
     """The name that `nsys stop --session` wants."""
     names = [session_in(agent.argv) for agent in sample.having(Role.AGENT)]

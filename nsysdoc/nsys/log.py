@@ -12,6 +12,7 @@ from nsysdoc.config import Strict, load
 from nsysdoc.model.terms import Phase
 from nsysdoc.model.trial import LogFacts, Mark
 from nsysdoc.nsys.flags import version_in
+from nsysdoc.nsys.layout import is_collecting, is_writing
 
 HEADER = re.compile(r"([IWEF])(\d\d):(\d\d):(\d\d)[:.](\d{3})\|(\w*)\|PID *(\d+)\|TID *\d+\|[^|]{0,200}?\]:")
 _AGENT_API = {
@@ -78,7 +79,7 @@ class LogReader:
 
     @property
     def collecting(self) -> bool:
-        return self.state in ("Collection", "RangeCollection")
+        return is_collecting(self.state)
 
     @property
     def has_data(self) -> bool:
@@ -174,7 +175,7 @@ class LogReader:
         self.state = found[1] or found[2]
         self._collected |= self.collecting
         self._ranges += self.state == "RangeCollection"
-        if "Generation" in self.state or "Importation" in self.state:
+        if is_writing(self.state):
             self._reach(Phase.REPORT)
         elif self.state == "Shutdown":
             self._finished = True
