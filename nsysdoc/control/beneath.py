@@ -72,6 +72,10 @@ class Inner:
         return not (self.is_over or self.orphan)
 
     @property
+    def awaits_agent(self) -> bool:
+        return self.orphan is not None and not self.is_over
+
+    @property
     def app_code(self) -> int:
         """0 where the program was ended on purpose, as a job ends its workers."""
         ended = self.stopped_at is not None or fatal_signal(self.log.app_code) in _SENT_TO_END_IT
@@ -147,7 +151,7 @@ class JobRun(Run):
             view.phase is Phase.REPORT and view.living(Role.IMPORTER, Role.CLI)
             for view in Job(sample).sessions().values()
         )
-        return not writing and not any(one.stop or (one.orphan and not one.is_over) for one in self.sessions.values())
+        return not writing and not any(one.stop or one.awaits_agent for one in self.sessions.values())
 
     def drop_stop(self) -> None:
         for one in self.sessions.values():
@@ -214,16 +218,18 @@ class JobRun(Run):
         return not view.living(Role.IMPORTER) and (one.stop.done() or never_began)
 
     def _without_cli(self, one: Inner, view: Sample) -> None:
-        """An agent whose CLI was killed goes on collecting, and then lives for ever."""
-        if view.living(Role.AGENT, Role.IMPORTER) and one.name:
-            if not one.orphan and (not one.log.finished or self.logs.reader_of(one.id).has_data):
-                one.orphan = Orphan(one.call.nsys, one.live_environment, view.at)
-                self.save(one, view)
-                return
-            if (one.orphan and one.orphan.owes_report(view)) or view.living(Role.IMPORTER):
-                return
+        """An agent whose CLI was killed goes on collecting, and may then live for ever."""
+        if not view.living(Role.AGENT, Role.IMPORTER) or not one.name:
+            self._mark_over(one)
+        elif not one.orphan and (not one.log.finished or self.logs.reader_of(one.id).has_data):
+            one.orphan = Orphan(one.call.nsys, one.live_environment, view.at)
+            self.save(one, view)
+        elif not ((one.orphan and one.orphan.owes_report(view)) or view.living(Role.IMPORTER)):
             if one.orphan and one.orphan.is_at_rest and not view.living(Role.APP):
                 one.shutdown = session.command(one.call.nsys, "shutdown", one.name, one.live_environment)
+            self._mark_over(one)
+
+    def _mark_over(self, one: Inner) -> None:
         one.is_over, one.report = True, self._report(one)
         if one.orphan:
             one.orphan.close()

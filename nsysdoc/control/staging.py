@@ -11,6 +11,7 @@ from msgspec.structs import replace
 
 from nsysdoc.config import Settings
 from nsysdoc.control.launch import Call
+from nsysdoc.control.session import unlogged
 from nsysdoc.control.sigterm_guard import sigterm_guard
 from nsysdoc.host import folders
 from nsysdoc.host.background import threads_refused
@@ -50,7 +51,7 @@ class Staged(NamedTuple):
 
     def unstaged(self, inner: Mapping[str, str]) -> dict[str, str]:
         """The environment that nsys would have got without nsysdoc."""
-        own = {name: value for name, value in inner.items() if name != "NVLOG_CONFIG_FILE"}
+        own = unlogged(inner)
         shims = self.environment["PATH"].partition(":")[0]
         return own | ({"PATH": own["PATH"].replace(f"{shims}:", "")} if "PATH" in own else {})
 

@@ -141,7 +141,7 @@ class Watch:
         self._flushing = [app.pid for app in users]
         for app in users:
             run.save(run.sessions[app.session], sample)
-        orphans = any(one.orphan and not one.is_over for one in run.sessions.values())
+        orphans = any(one.awaits_agent for one in run.sessions.values())
         if orphans or any(view.phase is Phase.REPORT for view in Job(sample).sessions().values()):
             self._warned = number == signal.SIGINT
             self._voice.say("nsys is writing a report, and is spared this signal. Ctrl-C again to give up.")
