@@ -5,7 +5,7 @@ limits:
   lost_signal: 0.3    # the agent launcher has exited and nsys has not noticed
   proof: 1.0          # any other state that cannot end by itself
   lock: 4.0           # nsys's lock is held by a process that is still running
-  helper: 4.5         # a program that nsys runs for itself does nothing
+  helper: 10.0        # a program that nsys runs for itself does nothing
   startup_idle: 6.0   # nsys does nothing, in one phase before the app starts
   startup: 20.0       # one phase before the app starts, however busy
   serving: 1.5        # a server's threads all wait for work
@@ -21,7 +21,8 @@ limits:
   network: 3.0        # the report waits on a connection
   report_idle: 10.0   # the report makes no progress
   report: 180.0       # the report burns CPU with no sign of progress
-  report_brief: 20.0  # the same after a short run; it grows to ten times the run's length
+  report_brief: 60.0  # the same after a short run; it grows to ten times the run's length
+  rewrite: 60.0       # a program that is to be ended still writes a file
 
 budget: 600   # seconds for a whole diagnosis
 max_runs: 40  # how often the user's app may be started

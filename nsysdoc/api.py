@@ -27,6 +27,7 @@ def diagnose(
     max_runs: int | None = None,
     repeat: int = 1,
     observe: float | None = None,
+    keep: Iterable[FilePath] = (),
     matrix: Literal["auto", "full"] = "auto",
     config: FilePath | None = None,
     preset: str | None = None,
@@ -66,6 +67,7 @@ def diagnose(
         timeout,
         budget,
         observe,
+        [Path(path) for path in ([keep] if isinstance(keep, str) else keep)],
     )
     packing = _packing(bundle, max_size, redact, include_report)
     return interruptibly(lambda interrupts: carry_out(request, packing, _listener(progress), interrupts))

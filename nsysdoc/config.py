@@ -42,6 +42,7 @@ class Limits(Strict, frozen=True):
     report_idle: Seconds
     report: Seconds
     report_brief: Seconds
+    rewrite: Seconds
 
     def criteria(self, *, lingers: bool = False) -> Criteria:
         return Criteria(msgspec.structs.asdict(self), lingers)
@@ -88,7 +89,7 @@ def settings_with(overrides: Path | None) -> Settings:
     """The shipped settings, with the keys of a user's file in place of its own."""
     if overrides is None:
         return default_settings()
-    return _validate(_merge(_shipped_data("matrix.yaml"), _read_users(overrides)), Settings, overrides)
+    return _validate(_merge(_shipped_data("matrix.yaml"), read_users_yaml(overrides)), Settings, overrides)
 
 
 @cache
@@ -108,7 +109,7 @@ class _UsersLoader(yaml.SafeLoader):
         return super().construct_mapping(node, deep)
 
 
-def _read_users(path: Path) -> dict[str, Any]:
+def read_users_yaml(path: Path) -> dict[str, Any]:
     try:
         with path.open("rb") as file:
             raw = file.read(MAX_BYTES + 1)

@@ -21,9 +21,16 @@ import pytest
 from nsysdoc.host.installs import importer_of
 from nsysdoc.host.reports import inspect
 
-FAULTS = Path(__file__).parent / "faults"
-JOBS = Path(__file__).parent / "jobs"
-DATA = Path(__file__).parent / "data"
+TESTS = Path(__file__).parent
+FAULTS, JOBS, DATA = TESTS / "faults", TESTS / "jobs", TESTS / "data"
+ENGINES = {
+    "vllm": "vllm serve model --enforce-eager --max-model-len 512 --kv-cache-memory-bytes 200000000 --max-num-seqs 8 "
+    '-cc.custom_ops=["none"]',
+    "sglang": "python -m sglang.launch_server --model-path model --device cpu --attention-backend torch_native "
+    "--max-total-tokens 2048",
+}
+OFFLINE = {"HF_HUB_OFFLINE": "1", "DO_NOT_TRACK": "1", "VLLM_NO_USAGE_STATS": "1", "GLOO_SOCKET_IFNAME": "lo"}
+OFFLINE |= {"VLLM_HOST_IP": "127.0.0.1", "SGLANG_HOST_IP": "127.0.0.1"}
 TOKEN = "hf_q7MadeUpZx81ForTheTestsLk29Vb04nR"
 NSYSDOC = [sys.executable, "-m", "nsysdoc"]
 # With sampling on, nsys's agent crashes too often on busy cores for any command but diagnose, which repeats the trial.
@@ -159,6 +166,20 @@ class Lab:
         self.script("ask", f"exec python -c \"import urllib.request as u; u.urlopen('{self.url}/$1')\"")
         return ["python", "server.py", "--port", str(port), *modes]
 
+    def engine(self, name):
+        """The command of real vLLM or SGLang. `ask TOKENS` sends a request, and the file `fault` blocks a step."""
+        venv = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "nsysdoc", "engines", name)
+        if not (venv / "installed.txt").exists():
+            (pytest.fail if os.environ.get("CI") else pytest.skip)("run scripts/install-engines")
+        (self.cwd / "model").symlink_to(venv / "model")
+        self.env |= OFFLINE | {"PATH": f"{venv}/bin:{self.env['PATH']}", "PYTHONPATH": str(TESTS / "engines/faults")}
+        self.env |= {"FAULT": str(self.cwd / "fault"), "VLLM_CPU_OMP_THREADS_BIND": "nobind", "OMP_NUM_THREADS": "1"}
+        body = '{"model": "model", "prompt": "Hello", "temperature": 0, "ignore_eos": true, "max_tokens": \'${1:-4}\'}'
+        url = "127.0.0.1:8000/v1/completions -H content-type:application/json"
+        self.script("ask", f"exec {need('curl')} -sSf -o /dev/null {url} -d '{body}'")
+        self.only_loopback()
+        return f"{ENGINES[name]} --load-format dummy --host 127.0.0.1 --port 8000 --dtype float32".split()
+
     def ranges(self, report):
         """The names of a report's NVTX ranges, in order."""
         database = self.root / "ranges.sqlite"
@@ -215,7 +236,7 @@ class Lab:
         return subprocess.Popen(argv, cwd=self.cwd, env=self.env, text=True, errors="replace", **options)
 
     def finish(self, process, stdin=None):
-        out, err = process.communicate(stdin, timeout=240)
+        out, err = process.communicate(stdin, timeout=400)
         assert "Traceback (most" not in (err or "") or "nsysdoc/" not in err, err
         assert self.may_fail or "watching has failed" not in (err or ""), err
         self.lost_agent |= bool(LOST_AGENT.search(f"{out}\n{err}"))

@@ -8,8 +8,8 @@ import pexpect
 import pytest
 from lab import NSYSDOC, PROFILE, TRACED, members, wait_until
 
-from nsysdoc.control.leftovers import Leftovers
 from nsysdoc.model.trial import LogFacts
+from nsysdoc.run.leftovers import Leftovers
 
 WAITS = "import pathlib, time; pathlib.Path('../started').touch(); time.sleep(600)"
 

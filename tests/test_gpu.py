@@ -109,6 +109,14 @@ def test_gpu_profile_says_when_a_workers_kernels_are_missing(lab, method, ending
     assert (ran.code, said in ran.err, len(lab.bundles())) == (0, True, bool(said))
 
 
+@pytest.mark.parametrize("guard", [["profile"], ["watch"]], ids=["profile", "watch"])
+def test_gpu_a_blocked_launch_still_gives_a_report_and_says_what_it_lacks(lab, guard):
+    line = [*NSYS[2:], "-o", "r", *job(lab, "blocked_launch")]
+    ran = lab.nsysdoc(*guard, "--timeout", "6", *(["--", *NSYS[:2]] if guard == ["watch"] else []), *line)
+    print(ran.err)
+    assert (ran.code, lab.reports(), "The report lacks the kernels" in ran.err) == (124, ["r.nsys-rep"], True)
+
+
 @pytest.mark.parametrize("window", [[], ["-c", "cudaProfilerApi"]], ids=["start", "range"])
 def test_gpu_a_servers_engine_has_the_kernels_of_the_load_alone(lab, window):
     server = [job(lab, "")[0], *lab.server("gpu")[1:]]

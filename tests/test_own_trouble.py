@@ -30,14 +30,13 @@ PROBES = [
     "observe.cuda:CudaProbe.__call__",
     "observe.stacks:StackProbe.__call__",
     "observe.gpu:GpuProbe.__call__",
-    "observe.nccl:nccl",
+    "observe.nccl:NcclProbe.__call__",
 ]
 WRITES = [
     "host.log_folder:optional_scratch",
     "host.log_folder:prepare_log",
     "host.keeper:Keeper.__init__",
-    "observe.recorder:Recorder._write",
-    "control.run:Run.log_no_new_processes",
+    "run.job:Job.keep_logs_small",
     "bundle.write:write_bundle",
 ]
 AFTER_THE_JOB = ["bundle.write:write_bundle"]

@@ -17,12 +17,12 @@ from nsysdoc.experiment.verdict import diagnose
 from nsysdoc.faults.core.catalog import rules
 from nsysdoc.faults.core.detector import StallDetector
 from nsysdoc.faults.core.replay import replayed
-from nsysdoc.model.job import Job
 from nsysdoc.model.process import Process, Role, Sample, Session
 from nsysdoc.model.record import Record
 from nsysdoc.model.recording import Action
 from nsysdoc.model.results import dumps
 from nsysdoc.model.terms import Phase
+from nsysdoc.model.views import Views
 from nsysdoc.observe import recorder
 from nsysdoc.render import html, markdown
 
@@ -114,7 +114,7 @@ def starting(number, at, cpu, children=()):
 @settings(max_examples=30)
 @given(st.lists(st.tuples(st.integers(1, 150), st.booleans(), st.booleans()), min_size=1, max_size=6))
 def test_thinning_changes_no_stall(stretches):
-    live, kept = StallDetector(CRITERIA), recorder.Recorder(CRITERIA, None)
+    live, kept = StallDetector(CRITERIA), recorder.Recorder(CRITERIA)
     number, cpu = 0, 0.0
     for index, (length, busy, has_helper) in enumerate(stretches):
         helpers = [Process(2 + index, 1, "df", Role.HELPER, "S", session=1)] * has_helper
@@ -127,15 +127,12 @@ def test_thinning_changes_no_stall(stretches):
     assert again.status.stalls == live.status.stalls
 
 
-def test_a_long_run_stays_small_on_disk(tmp_path):
-    kept, largest = recorder.Recorder(CRITERIA, tmp_path / "recording"), 0
+def test_a_long_run_stays_small():
+    kept = recorder.Recorder(CRITERIA)
     for number in range(1, 3000):
-        child = Process(1 + number, 1, "df", Role.HELPER, "S")
-        kept.add(starting(number, number * 30.0, 0.0, [child]), {5})
-        largest = max(largest, (tmp_path / "recording").stat().st_size)
-    assert json.loads((tmp_path / "recording").read_text().splitlines()[-1])["number"] == 2999
-    samples = kept.finished({5}).samples
-    assert (largest < 64_000, len(samples) < 40, 5 in [sample.number for sample in samples]) == (True, True, True)
+        kept.add(starting(number, number * 30.0, 0.0, [Process(1 + number, 1, "df", Role.HELPER, "S")]), {5})
+    numbers = [sample.number for sample in kept.finished({5}).samples]
+    assert (len(numbers) < 40, 5 in numbers, numbers[-1]) == (True, True, 2999)
 
 
 def test_of_many_sessions_the_stuck_one_is_named():
@@ -153,7 +150,7 @@ def test_of_many_sessions_the_stuck_one_is_named():
         )
         stall = detector.see(both).stall
     assert (stall.kind, stall.session) == ("lost-signal", hung.snapshot.sessions[0].id)
-    assert Job(both).session(stall.session).processes == hung.snapshot.processes
+    assert Views(both).session(stall.session).processes == hung.snapshot.processes
 
 
 def test_a_look_at_a_program_that_is_dying_of_the_signal_does_not_erase_where_it_stood():

@@ -143,12 +143,13 @@ def test_watch_of_launch_start_and_stop(lab):
 
 
 @pytest.mark.parametrize("by", ["name", "path"])
-def test_watch_ends_a_hang_and_saves_the_other_report(lab, by):
+def test_watch_ends_a_hung_nsys_and_lets_the_other_run_finish(lab, by):
     preload = lab.build("preload.c", "libsite.so", "-DSWALLOW")
     hung = f"LD_PRELOAD={preload} {lab.nsys if by == 'path' else 'nsys'} profile true"
-    text = f"{PROFILE} &\nuntil [ -e ../started ]; do sleep 0.1; done\n{hung}"
+    text = f"STEPS=120 {PROFILE} &\nuntil [ -e ../started ]; do sleep 0.1; done\n{hung}; wait"
     ran = lab.nsysdoc("watch", "--", *script(lab, text, TICKS))
     assert (ran.code, "SIGCHLD" in ran.err, lab.reports(), lab.strays()) == (124, True, ["bench.nsys-rep"], [])
+    assert "119" in ran.out.split()
     assert ids(lab.nsysdoc("explain", "--json", *lab.bundles()).json)[0] == "on-exit-never-fires"
 
 
@@ -159,7 +160,7 @@ def test_watch_gives_125_for_a_report_that_never_came(lab):
 
 def test_watch_without_any_nsys_still_sees_a_deadlock(lab):
     lab.app("import threading\ndef wait(): threading.Event().wait()\nwait()")
-    ran = lab.nsysdoc("watch", "--", "python", "main.py")
+    ran = lab.nsysdoc("watch", "--timeout", "5", "--", "python", "main.py")
     assert (ran.code, "main.py:2 in wait" in ran.err, lab.strays()) == (124, True, [])
 
 

@@ -8,10 +8,6 @@ import urllib.request
 import pytest
 from lab import NSYSDOC, PROFILE, free_port, ids, members, wait_until
 
-from nsysdoc.model.command import Command
-from nsysdoc.model.server import Request, Script
-from nsysdoc.nsys import flags, presets
-
 pytestmark = pytest.mark.recorded
 NSYS = ["nsys", *PROFILE, "-t", "cuda,nvtx"]
 
@@ -163,16 +159,14 @@ def test_an_engine_without_its_profiler_is_told_so(lab):
     assert (ran.code, "--profiler-config.profiler cuda" in " ".join(ran.err.split()), lab.strays()) == (125, True, [])
 
 
-@pytest.mark.parametrize(
-    ("preset", "words", "root"),
-    [
-        ("vllm", "vllm serve M", "http://127.0.0.1:8000"),
-        ("vllm", "vllm serve M --host 0.0.0.0 --port=81 --data-parallel-rpc-port 5", "http://127.0.0.1:81"),
-        ("sglang", "python -m sglang.launch_server --host ::", "http://[::1]:30000"),
-    ],
-)
-def test_a_preset_knows_its_urls(preset, words, root):
-    command = Command("nsys", *flags.parse(["-c", "cudaProfilerApi", *words.split()]))
-    script = presets.completed(Script(load="x"), presets.named(preset).server, command)
-    assert (script.health, script.stop) == (f"{root}/health", Request(f"{root}/stop_profile"))
-    assert presets.for_program(command.app) == presets.named(preset)
+def test_the_window_counts_from_the_first_request_of_a_slow_client(lab):
+    server = lab.server()
+    ran = profile(lab, *lab.health, "-d", "4", "--load", "sleep 9; ask one; sleep 8; ask late", *server)
+    assert (ran.code, lab.ranges("r.nsys-rep")) == (0, ["one"])
+
+
+def test_a_server_is_ended_through_its_main_process_though_a_shell_started_it(lab):
+    server = " ".join(lab.server("slow-exit"))
+    ran = profile(lab, *lab.health, "--load", "ask one", "sh", "-c", f"{server}; touch ../next-line")
+    assert (ran.code, (lab.root / "ended-gently").read_text(), lab.strays()) == (0, "with its engine", [])
+    assert not (lab.root / "next-line").exists()

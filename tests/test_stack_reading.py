@@ -1,10 +1,9 @@
-"""Reading source lines, and what gdb, nvidia-smi and NCCL print."""
+"""Reading source lines, and what nvidia-smi and NCCL print."""
 
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from nsysdoc.host.stack_tools import backtraces
 from nsysdoc.model.stacks import Gpu, Launched
 from nsysdoc.observe.gpu import states
 from nsysdoc.observe.nccl import mismatches
@@ -67,13 +66,8 @@ def test_only_the_jobs_gpus_count_and_one_that_cannot_tell_is_left_out():
     assert states(said, {"0"}) == states(said, {"GPU-a"}) == (Gpu(0, 100, 0, 17),)
 
 
-@given(
-    st.lists(
-        st.one_of(st.text(max_size=8), st.sampled_from([*RAS.split("\n"), "Thread 1 (LWP 5)", "#0  f ()", "9" * 5000]))
-    )
-)
+@given(st.lists(st.one_of(st.text(max_size=8), st.sampled_from([*RAS.split("\n"), "9" * 5000]))))
 def test_no_output_of_a_tool_breaks_its_parser(lines):
     text = "\n".join(lines)
     assert all(group.operation for group in mismatches(text))
     assert states(text, ()) == ()
-    assert set(backtraces(text)) <= {5}

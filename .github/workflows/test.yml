@@ -18,7 +18,9 @@ jobs:
       - uses: actions/checkout@v4
       - uses: actions/setup-python@v5
         with:
-          python-version: ${{ matrix.python }}
+          python-version: |  # the engines need 3.11; the last one is the default
+            3.11
+            ${{ matrix.python }}
       - uses: actions/cache@v4
         with:
           path: ~/.cache/nsysdoc

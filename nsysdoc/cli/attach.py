@@ -19,6 +19,10 @@ def attach(
         int | None, typer.Argument(metavar="PID", min=1, help="Any process of the job, or its launcher.")
     ] = None,
     salvage: Annotated[bool, typer.Option("--salvage", help="Stop the session, to save its report.")] = False,
+    pause: Annotated[
+        bool,
+        typer.Option("--pause", help="Let waiting threads be stopped for a moment too. That can break their wait."),
+    ] = False,
     as_json: options.Json = False,
     bundle: options.Bundle = Path(),
     max_size: options.MaxSize = "4MB",
@@ -40,7 +44,7 @@ def attach(
     packing, settings = packing_of(bundle, max_size, redact), default_settings()
     job = _choose(pid, as_json)
     with Interrupts() as interrupts:
-        record = runs.look_at(job, settings.limits, interrupts)
+        record = runs.look_at(job, settings.limits, interrupts, may_pause=pause)
         written = try_pack(record, settings, None, packing)
         saved = runs.salvage(job, record, interrupts) if salvage else []
     report = next((one.path for one in saved if one.size), None)

@@ -41,6 +41,9 @@ def diagnose(
     warm_up: options.WarmUp = None,
     load: options.Load = None,
     observe: Annotated[float | None, _seconds("Watch a program that does not end for this long.")] = None,
+    keep: Annotated[
+        list[Path] | None, typer.Option(metavar="FILE", help="Keep this file from being overwritten. May be repeated.")
+    ] = None,
     matrix: Annotated[Breadth, typer.Option(help="With full, also run every row of NVIDIA's ladder.")] = Breadth.AUTO,
     config: options.Config = None,
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Show what would be run, and run none of it.")] = False,
@@ -74,6 +77,7 @@ def diagnose(
             max_runs=max_runs,
             repeat=repeat,
             observe=observe,
+            keep=keep or (),
             matrix=matrix.value,
             config=config,
             preset=preset,

@@ -5,10 +5,10 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import NoReturn
 
-from nsysdoc.control.launch import Call, become
 from nsysdoc.errors import NsysNotFoundError
 from nsysdoc.host import installs
 from nsysdoc.host.inherited import inherited
+from nsysdoc.run.launch import Call, become
 
 # Scripts named nsys that have already been handed this call. One of them may look nsys up on PATH again.
 _PASSED = "NSYSDOC_PASSED_TO"

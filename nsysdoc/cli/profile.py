@@ -11,11 +11,11 @@ from collections.abc import Sequence
 from typing import NoReturn
 
 from nsysdoc.cli.voice import say
-from nsysdoc.control.front import Front, run_behind
-from nsysdoc.control.launch import Call, become, deaf_to_sigterm, launch
 from nsysdoc.host import proc
 from nsysdoc.host.inherited import inherited
 from nsysdoc.host.log_folder import optional_scratch
+from nsysdoc.run.front import Front, run_behind
+from nsysdoc.run.launch import Call, become, deaf_to_sigterm, launch
 
 OWN = (
     "preset",

@@ -14,12 +14,12 @@ from nsysdoc.commands.server_options import script_of, with_preset
 from nsysdoc.commands.typed import Typed, read_typed
 from nsysdoc.commands.values import packing_of, pattern_of
 from nsysdoc.config import Settings, settings_with
-from nsysdoc.control.launch import Call
-from nsysdoc.control.staging import users_call
 from nsysdoc.errors import UsageError
 from nsysdoc.host import folders
 from nsysdoc.model.server import Script
 from nsysdoc.nsys import flags
+from nsysdoc.run.launch import Call
+from nsysdoc.run.staging import users_call
 
 
 class Options(NamedTuple):
@@ -31,6 +31,7 @@ class Options(NamedTuple):
     cure: bool = False
     always_bundle: bool = False
     server: Script | None = None
+    carried: tuple[str, ...] = ()  # the options that `diagnose` needs too
 
     def call(self) -> Call:
         return users_call(self.typed.command, self.typed.environment, server=self.server is not None)
@@ -49,8 +50,9 @@ def read_options(arguments: Sequence[str]) -> Options:
     typed = with_preset(typed, given["preset"], say) if "preset" in given else typed
     asked = Script(given.get("health", ""), given.get("ready", ""), given.get("warm-up", ""), given.get("load", ""))
     pattern_of(asked.ready, "--ready")
-    server = script_of(asked, typed, given.get("preset") if asked.sends_requests else None)
-    return Options(typed, settings, packing, timeout, last, "cure" in own, "always-bundle" in own, server)
+    server = script_of(asked, typed, given.get("preset")) if asked != Script() else None
+    carried = tuple(word for name in ("preset", "config") if name in given for word in (f"--{name}", given[name]))
+    return Options(typed, settings, packing, timeout, last, "cure" in own, "always-bundle" in own, server, carried)
 
 
 def _split(arguments: Sequence[str]) -> tuple[dict[str, list[str]], list[str]]:

@@ -5,27 +5,26 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from nsysdoc.cli.profile_options import Options
+from nsysdoc.cli.trouble import Trouble
 from nsysdoc.cli.voice import say
+from nsysdoc.commands.guarded import Watching
 from nsysdoc.commands.prepare import record_of
-from nsysdoc.commands.profile import Watching, exit_code, run_guarded
-from nsysdoc.config import Settings
-from nsysdoc.control.front import Front
-from nsysdoc.control.guard import SERVER_TIMEOUT
-from nsysdoc.control.launch import Launch
+from nsysdoc.commands.profile import exit_code, run_guarded
 from nsysdoc.host import installs
-from nsysdoc.host.facts import SlowFacts
 from nsysdoc.model.process import signal_name
 from nsysdoc.model.record import Record, Source
 from nsysdoc.model.trial import ReportState, Trial
+from nsysdoc.run.front import Front
+from nsysdoc.run.launch import Launch
+from nsysdoc.run.policies.guard import SERVER_TIMEOUT
 
 
 def follow(options: Options, started: Launch, scratch: Path | None, front: Front) -> int:
     settings = options.settings
 
-    def warn(record: Record) -> None:
-        warn_of_stall(record, settings, options.timeout or (SERVER_TIMEOUT if options.server else None))
-
-    watching = Watching(scratch, settings, front, say, warn, options.timeout, options.last, options.cure)
+    patience = options.timeout or (SERVER_TIMEOUT if options.server else None)
+    trouble = Trouble(settings, scratch, options.packing, front, patience, options.carried)
+    watching = Watching(scratch, settings, front, say, trouble.warn, options.timeout, options.last, options.cure)
     record = run_guarded(record_of(Source.PROFILE, options.typed, options.server), started, watching)
     trial = record.trials[0]
     troubled = _is_troubled(trial)
@@ -33,15 +32,11 @@ def follow(options: Options, started: Launch, scratch: Path | None, front: Front
         front.settle(trial.exit_code or 0)
         _say_how_it_ended(record, front)
         return trial.exit_code or 0
-    from nsysdoc.cli.profile_trouble import has_news, report_trouble
-
     if not trial.app_started:
         record = replace(record, host=replace(record.host, flags=installs.known_flags(record.host.nsys.path)))
-    if not options.always_bundle and not has_news(record, settings):
+    if not options.always_bundle and not trouble.has_news(record):
         return trial.exit_code or 0
-    with SlowFacts(record.host.nsys.path, record.host.environment) as facts:
-        record = replace(record, host=facts.added_to(record.host, 1.0))
-    return exit_code(report_trouble(record, settings, scratch, options.packing, front, say, troubled=troubled))
+    return exit_code(trouble.report(record, troubled=troubled))
 
 
 def _is_troubled(trial: Trial) -> bool:
@@ -66,20 +61,3 @@ def _say_how_it_ended(record: Record, front: Front) -> None:
         say(f"the report is {trial.report.path}")
     elif rank and rank.size > 1 and front.has_signalled:
         say(f"rank {rank.rank} was ended from outside, so {trial.report.path} holds only the time until then")
-
-
-def warn_of_stall(record: Record, settings: Settings, timeout: float | None) -> None:
-    from nsysdoc.experiment.verdict import diagnose
-
-    stall, answer = record.trials[0].stall, diagnose(record, settings)
-    assert stall
-    places = [
-        f"{one.who} {one.does}{f' at {one.file}:{one.line} in {one.function}' * bool(one.file)}"
-        for one in answer.stuck[:3]
-    ]
-    causes = places or [cause.title for cause in answer.findings[:1] if cause.id != "unexplained"]
-    reason = f": {'; '.join(causes)}." if causes else ""
-    waiting = (
-        f"Waiting up to {timeout:g} s." if timeout else "That proves no hang, so it goes on; --timeout would end it."
-    )
-    say(f"no progress for {stall.held:.0f} s {stall.phase.when}{reason or '.'} {waiting}")

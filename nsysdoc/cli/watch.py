@@ -1,5 +1,6 @@
 """nsysdoc watch"""
 
+import os
 import shutil
 from collections.abc import Sequence
 from pathlib import Path
@@ -13,8 +14,6 @@ from nsysdoc.commands.values import packing_of
 
 if TYPE_CHECKING:
     from nsysdoc.bundle.format import Packing
-    from nsysdoc.commands.profile import Watching
-    from nsysdoc.commands.watch import Watched
 
 
 def watch(
@@ -42,50 +41,31 @@ def watch(
 def run_watched(words: Sequence[str], timeout: float | None, config: Path | None, packing: "Packing") -> NoReturn:
     from nsysdoc.cli.profile import exit_like
     from nsysdoc.config import settings_with
-    from nsysdoc.control.front import Front, run_behind
-    from nsysdoc.control.launch import Call, become, launch
     from nsysdoc.host.inherited import inherited
     from nsysdoc.host.log_folder import optional_scratch
+    from nsysdoc.run.front import Front, run_behind
+    from nsysdoc.run.launch import Call, become, launch
 
     settings, call = settings_with(config), Call(list(words), inherited().environment)
 
     def behind(front: Front) -> int:
         scratch = optional_scratch(call.environment)
         started = launch(call, scratch, front)
-        from nsysdoc.cli.profile_run import warn_of_stall
+        from nsysdoc.cli.trouble import Trouble
         from nsysdoc.commands import watch as work
+        from nsysdoc.commands.guarded import Watching
         from nsysdoc.commands.prepare import record_of_outer
-        from nsysdoc.commands.profile import Watching
 
-        watching = Watching(scratch, settings, front, say, lambda seen: warn_of_stall(seen, settings, timeout), timeout)
-        watched = work.watch(record_of_outer(words, call.environment), started, watching)
-        _tell(watched, watching, packing)
+        carried = ("--config", str(config)) if config else ()
+        trouble = Trouble(settings, scratch, packing, front, timeout, carried)
+        watching = Watching(scratch, settings, front, say, trouble.warn, timeout)
+        result = work.watch(record_of_outer(words, call.environment), started, watching)
+        reports = [path for path in result.reports if os.path.isfile(path) and os.path.getsize(path)]
+        if result.has_news:
+            trouble.report(result.record, reports)
+        for path in reports:
+            say(f"report: {path}")
         shutil.rmtree(scratch or "", ignore_errors=True)
-        return watched.exit_code
+        return result.exit_code
 
-    exit_like(run_behind(behind, lambda: become(call), say))
-
-
-def _tell(watched: "Watched", watching: "Watching", packing: "Packing") -> None:
-    import os
-
-    from msgspec.structs import replace
-
-    record = watched.record
-    trial = record.trials[0]
-    subject = next((one for one in watched.sessions if one.id == trial.session), None)
-    if (trial.stall and trial.exit_code is None) or (subject and (subject.lacks_report or subject.never_began)):
-        from nsysdoc.cli.profile_trouble import report_trouble
-        from nsysdoc.host.facts import SlowFacts
-
-        if subject:
-            with SlowFacts(record.host.nsys.path, record.host.environment) as facts:
-                record = replace(record, host=facts.added_to(record.host, 1.0))
-        report_trouble(record, watching.settings, watching.scratch, packing, watching.front, say, troubled=True)
-    paths = (
-        path
-        for one in watched.sessions
-        for path in (*one.log.reports, one.report.path if one.report and one.report.size else "")
-    )
-    for path in filter(os.path.isfile, dict.fromkeys(paths)):
-        say(f"report: {path}")
+    exit_like(run_behind(behind, lambda: become(call), say, keeps_terminal=True))

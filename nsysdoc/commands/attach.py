@@ -10,30 +10,30 @@ from msgspec.structs import replace
 
 from nsysdoc.commands.typed import read_command
 from nsysdoc.config import Limits
-from nsysdoc.control import session
-from nsysdoc.control.look import Look, look_limits, look_pace
 from nsysdoc.errors import HostError
 from nsysdoc.faults.core.replay import replayed
-from nsysdoc.host import facts, folders, proc, reports
+from nsysdoc.host import facts, folders, polling, proc, reports
 from nsysdoc.host.inherited import Interrupts, inherited
 from nsysdoc.host.jobs import RunningJob
-from nsysdoc.host.keeper import ShortCommand
 from nsysdoc.host.running import Run, listed_sessions
 from nsysdoc.model.command import Command
-from nsysdoc.model.job import Job
 from nsysdoc.model.process import Role, Sample
 from nsysdoc.model.record import Listed, Record, Source
 from nsysdoc.model.recording import Action, Criteria
 from nsysdoc.model.trial import Plan, Purpose, Report, ReportState, Trial
+from nsysdoc.model.views import NO_SESSION, Views
 from nsysdoc.nsys import flags, layout, line
 from nsysdoc.observe import probes
 from nsysdoc.observe.loop import Observer
+from nsysdoc.observe.nvlog import NvlogProbe
+from nsysdoc.observe.pace import Pace
+from nsysdoc.observe.processes import ProcessProbe
 from nsysdoc.observe.tree import Tree
+from nsysdoc.run.policies.attach import AttachPolicy, look_limits, look_pace
+from nsysdoc.run.session import NsysCall, NsysSession
 
-_SALVAGE_SECONDS = 900.0
 
-
-def look_at(job: RunningJob, limits: Limits, interrupts: Interrupts) -> Record:
+def look_at(job: RunningJob, limits: Limits, interrupts: Interrupts, *, may_pause: bool = False) -> Record:
     run = job.runs[0] if job.runs else None
     pid = run.pid if run else job.pid
     environment, program = proc.environment(pid), proc.link(f"/proc/{pid}/exe")
@@ -58,20 +58,22 @@ def look_at(job: RunningJob, limits: Limits, interrupts: Interrupts) -> Record:
         ours = run is not None and run.uid == os.getuid()
         slow = stack.enter_context(facts.SlowFacts(program, inherited().environment)) if ours else None
         age = min((run.age for run in job.runs), default=0.0)
-        trial = _observed(
-            job, look_limits(limits, age).criteria(lingers=bool(run) and flags.lingers(command)), asked, interrupts
-        )
+        criteria = look_limits(limits, age).criteria(lingers=bool(run) and flags.lingers(command))
+        trial = _observed(job, criteria, look_pace(may_pause=may_pause), asked, interrupts)
         host = replace(host, sessions=listed_sessions(run)) if run and not trial.stall else host
         return Record(Source.ATTACH, command, slow.added_to(host) if slow else host, (trial,))
 
 
-def _observed(job: RunningJob, criteria: Criteria, asked: str, interrupts: Interrupts) -> Trial:
+def _tree_of(job: RunningJob) -> Tree:
     agents = {agent: run.pid for run in job.runs for agent in run.agents}
-    tree = Tree(job.roots, sole_session=job.pid) if job.is_one_run else Tree(job.roots, agents=agents)
+    return Tree(job.roots, sole_session=job.pid) if job.is_one_run else Tree(job.roots, agents=agents)
+
+
+def _observed(job: RunningJob, criteria: Criteria, pace: Pace, asked: str, interrupts: Interrupts) -> Trial:
     began, planned = time.time(), Trial(1, Plan(Purpose.FIRST), line.join(proc.argv(job.pid)), 0.0)
-    observer = Observer(probes.standard(tree, look_pace(), interrupts.fd), criteria)
+    observer = Observer(probes.standard(_tree_of(job), pace, interrupts.fd), criteria)
     had_cli = bool(observer.sample().sample.living(Role.CLI))
-    observer.follow(Look(interrupts))
+    observer.follow(AttachPolicy(interrupts))
     ended = not observer.note(Action.LEFT).living(Role.CLI) and had_cli
     report = reports.users_report(planned.log, asked, began, cli_killed=False) if ended and asked else None
     return replayed(replace(planned, seconds=round(observer.elapsed, 2), recording=observer.recording(), report=report))
@@ -79,26 +81,41 @@ def _observed(job: RunningJob, criteria: Criteria, asked: str, interrupts: Inter
 
 def salvage(job: RunningJob, record: Record, interrupts: Interrupts) -> list[Report]:
     """Stop each session, which writes its report and leaves the app running."""
-    snapshot = record.trials[0].snapshot
-    assert snapshot
-    stops = [_stop(run, Job(snapshot).session(run.pid), record.host.sessions) for run in job.runs]
+    trial, tree = record.trials[0], _tree_of(job)
+    assert trial.recording
+    observer = Observer([ProcessProbe(tree)], trial.recording.criteria)
+    status = observer.sample()
+    refusals = {run.pid: _refusal(run, Views(status.sample).session(run.pid), record.host.sessions) for run in job.runs}
+    sessions = {run.pid: _session(run, record, tree) for run in job.runs if not refusals[run.pid]}
+    for one in sessions.values():
+        one.advance(status, cli_runs=False)
+        one.save()
+    while (saving := [one for one in sessions.values() if one.is_saving]) and not polling.ready([interrupts.fd], 0.1):
+        status = observer.sample()
+        for one in saving:
+            one.advance(status, cli_runs=False)
+    for one in sessions.values():
+        one.close()
     saved = [
-        stop if isinstance(stop, Report) else _saved(stop.finish(_SALVAGE_SECONDS, wake=interrupts.fd).text)
-        for stop in stops
+        Report(ReportState.MISSING, detail=why) if why else _saved(sessions[pid].said) for pid, why in refusals.items()
     ]
     return saved or [Report(ReportState.MISSING, detail="this job does not run under nsys")]
 
 
-def _stop(run: Run, view: Sample, listed: Sequence[Listed]) -> ShortCommand | Report:
+def _session(run: Run, record: Record, tree: Tree) -> NsysSession:
+    call = NsysCall(record.command, proc.environment(run.pid), proc.link(f"/proc/{run.pid}/exe"))
+    return NsysSession(run.pid, call, tree, NvlogProbe(None, NO_SESSION))
+
+
+def _refusal(run: Run, view: Sample, listed: Sequence[Listed]) -> str:
     if run.uid != os.getuid():
-        return Report(ReportState.MISSING, detail=f"only user {run.uid} can stop this session")
+        return f"only user {run.uid} can stop this session"
     idle = (one for one in listed if one.state in ("Launched", "Started", "DelayedCollection"))
     if layout.session_of(view) in (one.name for one in idle):
-        return Report(ReportState.MISSING, detail="this session is not collecting")
+        return "this session is not collecting"
     if run.cli and not view.phase.in_app:
-        reason = "nothing has been collected yet" if view.phase.before_app else "nsys refuses a stop while it writes"
-        return Report(ReportState.MISSING, detail=reason)
-    return session.command(proc.link(f"/proc/{run.pid}/exe"), "stop", view, proc.environment(run.pid))
+        return "nothing has been collected yet" if view.phase.before_app else "nsys refuses a stop while it writes"
+    return ""
 
 
 def _saved(said: str) -> Report:

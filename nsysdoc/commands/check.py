@@ -16,9 +16,6 @@ from nsysdoc.commands.pack import result_of, try_pack
 from nsysdoc.commands.prepare import record_of
 from nsysdoc.commands.typed import read_typed
 from nsysdoc.config import Settings, default_settings
-from nsysdoc.control.budget import Budget
-from nsysdoc.control.trial import run_trial
-from nsysdoc.control.trial_policy import TrialSetup
 from nsysdoc.errors import UsageError
 from nsysdoc.experiment.checklist import checklist
 from nsysdoc.experiment.verdict import diagnose
@@ -32,6 +29,9 @@ from nsysdoc.model.results import CheckResult, fields_of
 from nsysdoc.model.terms import Confidence, Finding, Verdict
 from nsysdoc.model.trial import Plan, Purpose
 from nsysdoc.nsys.false_starts import MAX_FALSE_STARTS, is_false_start
+from nsysdoc.run.budget import Budget
+from nsysdoc.run.policies.trial import TrialSetup
+from nsysdoc.run.trial import run_trial
 
 _BUDGET = 120.0
 _GPU_SECONDS = 30.0

@@ -6,9 +6,6 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from nsysdoc.config import Settings
-from nsysdoc.control.budget import Budget
-from nsysdoc.control.trial import run_trial
-from nsysdoc.control.trial_policy import TrialSetup
 from nsysdoc.errors import HostError
 from nsysdoc.experiment.search import Next, lossless_cure
 from nsysdoc.experiment.verdict import diagnose
@@ -21,6 +18,9 @@ from nsysdoc.model.record import Record
 from nsysdoc.model.trial import Plan, Purpose
 from nsysdoc.nsys import changes
 from nsysdoc.nsys.shown import shown
+from nsysdoc.run.budget import Budget
+from nsysdoc.run.policies.trial import TrialSetup
+from nsysdoc.run.trial import run_trial
 
 _BUDGET = 120.0
 

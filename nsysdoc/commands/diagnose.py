@@ -8,8 +8,6 @@ from concurrent.futures import ThreadPoolExecutor
 from msgspec.structs import replace
 
 from nsysdoc.commands.prepare import as_outer, record_of_inner
-from nsysdoc.control.trial import StartsNsysItself, run_trial
-from nsysdoc.control.trial_policy import STOP_SECONDS, TrialSetup
 from nsysdoc.errors import HostError
 from nsysdoc.experiment.forecast import outlook
 from nsysdoc.experiment.history import History
@@ -23,6 +21,8 @@ from nsysdoc.model.process import Sample
 from nsysdoc.model.record import Record
 from nsysdoc.model.trial import Plan, Purpose
 from nsysdoc.nsys import flags
+from nsysdoc.run.policies.trial import STOP_SECONDS, TrialSetup
+from nsysdoc.run.trial import StartsNsysItself, run_trial
 
 MAX_TRIALS = 200
 _AT_ONCE = 4
@@ -56,9 +56,9 @@ def _first_of_outer(
 ) -> Record:
     setup.on_warning("your command starts nsys itself. Its first run writes reports where it says; later ones do not.")
     on_plan(plan := Plan(Purpose.FIRST))
-    trial, call = run_trial(setup, record, plan)
+    trial, call, server = run_trial(setup, record, plan)
     if call:
-        record = replace(record_of_inner(record, call), trials=(trial,))
+        record = replace(record_of_inner(record, call), trials=(trial,), server=server)
         on_trial(record)
         return record
     if trial.cut_short:
@@ -128,7 +128,8 @@ def _with_trials(record: Record, setup: TrialSetup, plans: Sequence[Plan]) -> Re
     )
     try:
         if len(batch) == 1:
-            return replace(record, trials=(*record.trials, run_trial(setup, record, batch[0]).trial))
+            ran = run_trial(setup, record, batch[0])
+            return replace(record, trials=(*record.trials, ran.trial), server=record.server or ran.server)
         with ThreadPoolExecutor(len(batch)) as pool:
             runs = [
                 pool.submit(run_trial, setup if plan is main else aside, record, plan, n)

@@ -8,13 +8,13 @@ from functools import partial
 from msgspec.structs import replace
 
 from nsysdoc.commands.typed import Typed, read_command
-from nsysdoc.control.beneath import Call
 from nsysdoc.errors import UsageError
 from nsysdoc.host import facts, folders, installs
 from nsysdoc.model.command import Command, Outer
 from nsysdoc.model.record import Output, Record, Source
 from nsysdoc.model.server import Script
 from nsysdoc.nsys import flags
+from nsysdoc.run.session import NsysCall
 
 _MAX_SCRIPT = 1 << 20
 
@@ -37,12 +37,12 @@ def record_of_outer(words: Sequence[str], environment: Mapping[str, str]) -> Rec
     return Record(Source.WATCH, command, facts.quick_facts("", environment))
 
 
-def record_of_inner(record: Record, call: Call) -> Record:
+def record_of_inner(record: Record, call: NsysCall) -> Record:
     """`record` is of a command that has made this call of nsys. The result is about that call."""
     assert record.command.outer
     outer = replace(record.command.outer, folder=call.folder, by_path=call.by_path)
-    known = installs.known_flags(call.nsys, call.verb)
-    command = replace(read_command(call.argv[0], call.argv[2:], known, call.environment, call.verb), outer=outer)
+    known = installs.known_flags(call.nsys, verb := call.command.verb)
+    command = replace(read_command(call.argv[0], call.argv[2:], known, call.environment, verb), outer=outer)
     inner = record_of(record.source, Typed(command, call.environment, call.nsys, known), record.server)
     return replace(record, command=command, host=replace(inner.host, rank=None))
 

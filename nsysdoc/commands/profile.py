@@ -1,48 +1,33 @@
 """The work of `profile`: one guarded run of nsys, started again only while the program has not begun."""
 
-import contextlib
 import shutil
-from collections.abc import Callable
-from dataclasses import dataclass
-from pathlib import Path
+from typing import TYPE_CHECKING
 
 from msgspec.structs import replace
 
-from nsysdoc.config import Settings
-from nsysdoc.control.forewarning import Forewarning
-from nsysdoc.control.front import Front
-from nsysdoc.control.guard import AwaitAgent, Guard, Terms, Voice, guard_limits, guard_pace
-from nsysdoc.control.launch import Launch, launch
-from nsysdoc.control.relay import SignalRelay
-from nsysdoc.control.run import Run
-from nsysdoc.control.saving import Saver
-from nsysdoc.control.staging import users_call
-from nsysdoc.faults.core.detector import Status
+from nsysdoc.commands.guarded import NO_REPORT, STALLED, Watching, end_job, ended_by_us
 from nsysdoc.host import folders, installs, reports
 from nsysdoc.model.command import Changes, Command
-from nsysdoc.model.process import Role, Sample, fatal_signal, signal_name
+from nsysdoc.model.process import Role, fatal_signal, signal_name
 from nsysdoc.model.record import Record
-from nsysdoc.model.recording import Action
+from nsysdoc.model.recording import Recording
 from nsysdoc.model.terms import Phase
-from nsysdoc.model.trial import Mark, Plan, Purpose, Report, ReportState, Trial
+from nsysdoc.model.trial import Plan, Purpose, Report, ReportState, Trial
 from nsysdoc.nsys import flags, line
 from nsysdoc.nsys.false_starts import MAX_FALSE_STARTS, app_may_have_run, is_false_start
 from nsysdoc.nsys.shown import shown
+from nsysdoc.run.ending import SERVER_EXIT_SECONDS, end_gently
+from nsysdoc.run.forewarning import Forewarning
+from nsysdoc.run.job import Job
+from nsysdoc.run.launch import Launch, launch
+from nsysdoc.run.policies.guard import Guard, GuardOptions, guard_limits, guard_pace
+from nsysdoc.run.session import NsysSession
+from nsysdoc.run.staging import users_call
 
-STALLED, NO_REPORT = 124, 125
+if TYPE_CHECKING:
+    from nsysdoc.run.server import ServerDriver
+
 _ENDED_AT_ONCE = 3.0  # seconds that nsys may take to end a program which it had just let go
-
-
-@dataclass(frozen=True)
-class Watching:
-    scratch: Path | None
-    settings: Settings
-    front: Front
-    say: Callable[[str], None]
-    warn: Callable[[Record], None]  # of a stall that is not proven
-    timeout: float | None = None
-    last: float | None = None
-    cure: bool = False
 
 
 def run_guarded(record: Record, started: Launch, watching: Watching) -> Record:
@@ -90,76 +75,82 @@ def _watch(
     record: Record, started: Launch, made: Changes, watching: Watching, forewarning: Forewarning
 ) -> tuple[Trial, bool]:
     """The run, and whether it failed by itself before the program had begun."""
-    keeper, settings = started.keeper, watching.settings
+    keeper, settings, rank = started.keeper, watching.settings, record.host.rank
     command, plan = line.edited(record.command, made, settings), Plan(Purpose.FIRST, made)
     planned = Trial(1, plan, shown(record, plan, settings), 0.0)
-    terms = _terms(record, command, watching)
-    criteria, driver = terms.limits.criteria(lingers=terms.lingers), None
-    if record.server:
-        from nsysdoc.control.server import ServerDriver
+    job, driver = _job(record, command, started, watching)
+    asked = folders.output_of(command, record.host.environment) if made else record.host.output
 
-        driver = ServerDriver(record.server, command.app, record.host.environment)
-        criteria = driver.criteria(criteria)
-    probes = driver.probes() if driver else []
-    run = Run(
-        keeper,
-        command.nsys,
-        started.environment,
-        criteria,
-        started.folder,
-        guard_pace(watching.timeout, watching.last),
-        watching.front.fd,
-        more_probes=probes,
-    )
-    traces_cuda = line.traces_cuda(command, settings)
-    saver = Saver(run, command, watching.say, traces_cuda=traces_cuda, last=watching.last)
-    relay = SignalRelay(run, saver, watching.front, watching.say, lingers=terms.lingers)
-
-    def suspect(status: Status, snapshot: Sample) -> None:
-        watching.warn(replace(record, trials=(suspicion(planned, status, snapshot),)))
+    def warn(recording: Recording, ended: bool) -> None:
+        watching.warn(replace(record, trials=(job.as_trial(planned, None, recording),)), ended)
 
     def report() -> Report:
         killed = (keeper.exit_code or 0) < 0
-        return reports.users_report(run.logs.reader.facts(), terms.output, started.began, cli_killed=killed)
+        return reports.users_report(job.logs.reader.facts(), asked.path, started.began, cli_killed=killed)
 
-    guard, window = Guard(run, relay, saver, Voice(watching.say, suspect, forewarning.on_sample), terms), None
-    if driver:
-        from nsysdoc.control.server_window import ServerWindow
-
-        window = ServerWindow(guard, run, relay, saver, driver, command, watching.say)
-    try:
-        run.observer.follow(window or guard)
-        if window:
-            window.close()
-        code = keeper.exit_code
-        if code is not None and (code < 0 or run.stop):
-            with contextlib.closing(AwaitAgent(run, relay, saver)) as awaiting:
-                run.observer.follow(awaiting)
-    finally:
-        relay.release(run.observer.status.sample)
-    stopped = saver.is_paused or saver.then_end or bool(run.stop)
-    run.drop_stop()
-    saver.close()
-    last = run.observer.sample().sample
-    trial = run.as_trial(planned, 128 + relay.ending.number if code is None and relay.ending else code)
+    is_rank = rank is not None and rank.size > 1
+    options = (watching.timeout, watching.last, is_rank, driver is not None, forewarning.on_sample)
+    guard = Guard(job, watching.front, GuardOptions(watching.say, warn, *options))
+    served = _follow(job, guard, driver, watching)
+    code, ending = keeper.exit_code, guard.relay.ending
+    trial = job.as_trial(planned, 128 + ending.number if code is None and ending else code)
     if trial.stall and ended_by_us(trial):
         trial = replace(trial, exit_code=None)
-    if window and not relay.ending and (window.has_ended or flags.ends_app(command, code or 0)):
+    if driver and not ending and (served or flags.ends_app(command, code or 0)):
         trial = replace(trial, exit_code=0)
     failed = bool(trial.stall or trial.exit_code or is_false_start(trial))
-    not_begun = failed and _may_start_again(trial, run)
-    if relay.ending and relay.called_off and _came_to_nothing(trial, report()):
-        return _called_off(run, trial, relay.ending.number, watching), False
+    not_begun = failed and _may_start_again(trial, job)
+    if ending and guard.relay.called_off and _came_to_nothing(trial, report()):
+        return _called_off(job, trial, ending.number, watching), False
     watching.front.settle(exit_code(replace(trial, report=report())))
-    if window and window.leaves_server:
-        keeper.release()
+    if served:
+        _end_server(job, command, watching)
     else:
-        _tidy_up(
-            run, trial, gently=saver.then_end and not trial.cut_short, keep_reports=trial.log.collected or not not_begun
-        )
-    trial = replace(trial, report=report())
-    doubted = _in_doubt(trial, command, last, stopped=stopped) if traces_cuda else set()
-    return _opened(trial, doubted, run, watching) if doubted else trial, not_begun and not relay.ending
+        _tidy_up(job, guard, watching, keep_reports=trial.log.collected or not not_begun)
+    assert job.own
+    return _opened(replace(trial, report=report()), job, job.own, watching), not_begun and not ending
+
+
+def _job(record: Record, command: Command, started: Launch, watching: Watching) -> tuple[Job, "ServerDriver | None"]:
+    criteria = guard_limits(watching.settings.limits, watching.timeout).criteria(lingers=flags.lingers(command))
+    driver, environment = None, record.host.environment
+    if record.server:
+        from nsysdoc.run.engines import engine_key
+        from nsysdoc.run.server import ServerDriver, server_criteria
+
+        driver = ServerDriver(record.server, engine_key(command.app, environment), environment)
+        criteria = server_criteria(criteria, record.server)
+    pace, wake = guard_pace(watching.timeout, watching.last), watching.front.fd
+    job = Job(started.keeper, started.environment, criteria, started.folder, pace, wake, nsys_command=command)
+    job.observer.probes += driver.probes() if driver else []
+    return job, driver
+
+
+def _follow(job: Job, guard: Guard, driver: "ServerDriver | None", watching: Watching) -> bool:
+    """True if the job is a server that has been taken through all its steps, and still runs."""
+    try:
+        if not driver:
+            job.observer.follow(guard)
+            return False
+        from nsysdoc.run.policies.server import ServerWindow
+
+        job.observer.follow(window := ServerWindow(guard, job, driver, watching.say))
+        driver.close()
+        return window.is_complete
+    finally:
+        guard.relay.release()
+
+
+def _end_server(job: Job, command: Command, watching: Watching) -> None:
+    assert job.own
+    if (number := flags.kill_signal(command)) is None:
+        again = f"`nsys start --session={job.own.name}` would collect again"
+        watching.say(f"the server runs on as process {job.own.log.app_pid}; {again}")
+        job.release()
+        return
+    end_gently(job, watching.front, watching.say, watching.settings.limits.rewrite, SERVER_EXIT_SECONDS, number)
+    job.kill()
+    job.remove_leftovers([job.own], keep_reports=True)
 
 
 def _came_to_nothing(trial: Trial, report: Report) -> bool:
@@ -168,73 +159,41 @@ def _came_to_nothing(trial: Trial, report: Report) -> bool:
     return not (has_run or trial.stall) and report.state is ReportState.MISSING
 
 
-def _called_off(run: Run, trial: Trial, number: int, watching: Watching) -> Trial:
+def _called_off(job: Job, trial: Trial, number: int, watching: Watching) -> Trial:
     """Signalled as it starts, nsys dies or gives up with any exit code. That is nobody's fault."""
     watching.front.settle(128 + number)
-    run.end(gently=False)
-    if run.logs.folder:
-        run.leftovers.remove(trial.log, run.logs.folder)
+    job.kill()
+    job.remove_leftovers(job.sessions.values(), keep_reports=False)
     watching.say(f"{signal_name(number)} came before your program had begun, so there is no report")
     return replace(trial, exit_code=128 + number, report=None)
 
 
-def _terms(record: Record, command: Command, watching: Watching) -> Terms:
-    rank = record.host.rank
-    asked = folders.output_of(command, record.host.environment) if command != record.command else record.host.output
-    return Terms(
-        guard_limits(watching.settings.limits, watching.timeout),
-        watching.timeout,
-        asked.path,
-        timed=flags.seconds_of(command, "duration") > 0 and not record.server,
-        lingers=flags.lingers(command),
-        is_rank=rank is not None and rank.size > 1,
-        drives_server=record.server is not None,
-    )
-
-
-def suspicion(planned: Trial, status: Status, snapshot: Sample) -> Trial:
-    """A run that goes on, as if it had been given up now."""
-    standstill = status.progress.still and status.progress.still.described()
-    marks = (Mark(status.stall.phase if status.stall else snapshot.phase, 0.0),)
-    return replace(planned, stall=status.stall, snapshot=snapshot, marks=marks, standstill=standstill)
-
-
-def ended_by_us(trial: Trial) -> bool:
-    events = trial.recording.events if trial.recording else ()
-    return any(event.action in (Action.GAVE_UP, Action.TIMED_OUT) for event in events)
-
-
-def _may_start_again(trial: Trial, run: Run) -> bool:
+def _may_start_again(trial: Trial, job: Job) -> bool:
     """Only a log can show that the program never began; an empty one, that nsys did not get as far as logging."""
     seen = any(span.role is Role.APP and span.name != "nsys-launcher" for span in trial.spans)
-    return run.logs.folder is not None and not app_may_have_run(trial) and not seen
+    return job.logs.folder is not None and not app_may_have_run(trial) and not seen
 
 
-def _tidy_up(run: Run, trial: Trial, *, gently: bool, keep_reports: bool) -> None:
+def _tidy_up(job: Job, guard: Guard, watching: Watching, *, keep_reports: bool) -> None:
     # Without its agent, a launcher that has not become the app waits for ever, and holds the job's output open.
-    apps = {app.name for app in run.observer.status.sample.living(Role.APP)}
-    if run.keeper.exit_code is None or "nsys-launcher" in apps or (not keep_reports and not apps):
-        run.end(gently=gently)
-        if run.logs.folder:
-            run.leftovers.remove(trial.log, run.logs.folder, keep_reports=keep_reports)
+    apps = {app.name for app in job.sample.living(Role.APP)}
+    if job.keeper.exit_code is None or guard.ends_job or "nsys-launcher" in apps or (not keep_reports and not apps):
+        end_job(job, guard, watching)
+        job.remove_leftovers(job.sessions.values(), keep_reports=keep_reports)
     else:
-        run.keeper.release()  # as with plain nsys, what the app left running lives on
+        job.release()
 
 
-def _in_doubt(trial: Trial, command: Command, last: Sample, *, stopped: bool) -> set[int]:
-    """The processes whose CUDA data may be missing. Without any, the report is not opened: that takes seconds."""
-    code, app = trial.exit_code or 0, trial.log.app_pid
-    died = code > 0 and fatal_signal(code) and not stopped and not flags.ends_app(command, code)
-    return {*last.cuda_forked, *last.cuda_killed, *([app] if died and app and app in last.cuda_users else [])}
-
-
-def _opened(trial: Trial, doubted: set[int], run: Run, watching: Watching) -> Trial:
-    from nsysdoc.control.contents import look_inside
+def _opened(trial: Trial, job: Job, session: NsysSession, watching: Watching) -> Trial:
+    """The report is opened only if the CUDA data of some process may be missing: that takes seconds."""
+    command, last, code, app = session.call.command, job.sample, trial.exit_code or 0, trial.log.app_pid
+    died = code > 0 and fatal_signal(code) and not session.states.was_stopped and not flags.ends_app(command, code)
+    doubted = {*last.cuda_forked, *last.cuda_killed, *([app] if died and app and app in last.cuda_users else [])}
+    if not (doubted and trial.report and watching.scratch and line.traces_cuda(command, watching.settings)):
+        return trial
+    from nsysdoc.run.contents import look_inside
     from nsysdoc.trace.completeness import Watched
 
-    if not trial.report or not watching.scratch:
-        return trial
-    nsys, wake = installs.full_path(run.nsys, run.environment), watching.front.fd
-    last = run.observer.status.sample
+    nsys, wake = installs.full_path(command.nsys, job.environment), watching.front.fd
     watched = Watched(doubted, forked=last.cuda_forked, killed=doubted.difference(last.cuda_forked))
-    return replace(trial, report=look_inside(trial.report, nsys, run.environment, watched, watching.scratch, wake))
+    return replace(trial, report=look_inside(trial.report, nsys, job.environment, watched, watching.scratch, wake))

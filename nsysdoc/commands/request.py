@@ -14,8 +14,6 @@ from nsysdoc.commands.server_options import script_of, with_preset
 from nsysdoc.commands.typed import read_typed
 from nsysdoc.commands.values import pattern_of
 from nsysdoc.config import Settings, settings_with
-from nsysdoc.control.budget import Budget
-from nsysdoc.control.trial_policy import TrialSetup
 from nsysdoc.errors import UsageError
 from nsysdoc.experiment import verdict, wording
 from nsysdoc.experiment.history import History
@@ -28,6 +26,10 @@ from nsysdoc.model.record import Record, Source
 from nsysdoc.model.results import Diagnosis
 from nsysdoc.model.server import Script
 from nsysdoc.model.trial import Plan
+from nsysdoc.run.budget import Budget
+from nsysdoc.run.policies.trial import TrialSetup
+
+_OBSERVED_RUNS = 10  # the default budget has room for so many runs of the length of --observe
 
 
 @dataclass(frozen=True)
@@ -43,6 +45,7 @@ class Request:
     timeout: float | None = None
     budget: float | None = None
     observe: float | None = None
+    keep: Sequence[Path] = ()
 
     def __post_init__(self) -> None:
         pattern_of(self.server.ready, "--ready")
@@ -73,22 +76,28 @@ def prepare(request: Request, listener: Listener, *, dry_run: bool = False) -> P
 
 def promise(scope: Scope) -> str:
     if scope.collective:
-        return "This is one rank of a job, so your program runs once; any further trials use a stand-in."
+        return "This is one rank of a job, so your program runs once, and is cut short by SIGTERM if it does not end."
     least = "once" if scope.repeat == 1 else f"{scope.repeat} times"
-    return f"Your program runs {least} if all is well, and at most {scope.max_runs} times (--max-runs) if not."
+    return (
+        f"Your program runs {least} if all is well, and at most {scope.max_runs} times (--max-runs) if not. "
+        "Whatever it writes or sends is done each time, and a run that does not end is cut short by SIGTERM."
+    )
 
 
 def carry_out(request: Request, packing: Packing | None, listener: Listener, interrupts: Interrupts) -> Diagnosis:
     start = prepare(request, listener)
     settings, told = start.settings, _Narrator(start.settings, listener)
     listener(promise(start.scope))
-    with folders.scratch(start.record.host.spare_folder) as scratch:
+    with folders.scratch(start.record.host.spare_folder) as scratch, folders.set_aside(request.keep):
         setup = TrialSetup(
             scratch,
             settings,
             interrupts,
             Inputs(),
-            Budget(request.budget or settings.budget, elastic=request.budget is None),
+            Budget(
+                request.budget or max(settings.budget, _OBSERVED_RUNS * (request.observe or 0)),
+                elastic=request.budget is None,
+            ),
             request.timeout,
             request.observe,
             bool(packing and packing.include_report),

@@ -21,12 +21,11 @@ def with_preset(typed: Typed, name: str, say: Callable[[str], None]) -> Typed:
 
 def script_of(given: Script, typed: Typed, preset: str | None, *, dry_run: bool = False) -> Script | None:
     """None if the program is not to be driven as a server. Refuses a URL that could never tell of this one."""
-    if preset and (server := presets.named(preset).server):
-        given = presets.completed(given, server, typed.command)
-    if given.health:
-        from nsysdoc.host import web
+    from nsysdoc.host import web
+    from nsysdoc.run.engines import script_for
 
-        web.check_url(given.health)
+    if (script := script_for(given, typed.command, preset)) and script.health:
+        web.check_url(script.health)
         if not dry_run:
-            web.check_port_is_free(given.health)
-    return None if given == Script() else given
+            web.check_port_is_free(script.health)
+    return script

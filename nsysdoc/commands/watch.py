@@ -4,62 +4,57 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
+from nsysdoc.commands.guarded import NO_REPORT, STALLED, Watching, end_job, ended_by_us
 from nsysdoc.commands.prepare import record_of_inner
-from nsysdoc.commands.profile import NO_REPORT, STALLED, Watching, ended_by_us, suspicion
-from nsysdoc.control.beneath import Inner, JobRun
-from nsysdoc.control.guard import Voice, guard_limits, guard_pace
-from nsysdoc.control.launch import Launch
-from nsysdoc.control.watch import Watch
-from nsysdoc.faults.core.detector import Status
-from nsysdoc.model.process import Sample
 from nsysdoc.model.record import Record
+from nsysdoc.model.recording import Recording
 from nsysdoc.model.trial import Plan, Purpose, ReportState, Trial
 from nsysdoc.nsys import line
+from nsysdoc.run.job import Job
+from nsysdoc.run.launch import Launch
+from nsysdoc.run.policies.guard import Guard, GuardOptions, guard_limits, guard_pace
+from nsysdoc.run.results import SessionResult, about_one_session, never_began, results_of
 
 
-class Watched(NamedTuple):
+class WatchResult(NamedTuple):
     record: Record  # about the session that tells most, if there was any
-    sessions: list[Inner]
+    reports: list[str]  # some may be gone
     exit_code: int
+    has_news: bool  # of trouble
 
 
-def watch(record: Record, started: Launch, watching: Watching) -> Watched:
+def watch(record: Record, started: Launch, watching: Watching) -> WatchResult:
     """`record` is of the whole command, which already runs."""
     keeper, criteria = started.keeper, guard_limits(watching.settings.limits, watching.timeout).criteria()
-    run = JobRun(
-        keeper, "", started.environment, criteria, started.folder, guard_pace(watching.timeout), watching.front.fd
-    )
-    run.follow_sessions()
+    job = Job(keeper, started.environment, criteria, started.folder, guard_pace(watching.timeout), watching.front.fd)
     planned = Trial(1, Plan(Purpose.FIRST), line.join(record.command.app), 0.0)
 
-    def suspect(status: Status, snapshot: Sample) -> None:
-        one = run.sessions.get(status.stall.session if status.stall else 0)
-        about = record_of_inner(record, one.call) if one else record
-        watching.warn(
-            replace(about, trials=(replace(suspicion(planned, status, snapshot), session=one.id if one else 0),))
-        )
+    def warn(recording: Recording, ended: bool) -> None:
+        trial, subject = about_one_session(job.as_trial(planned, None, recording), results_of(job))
+        watching.warn(_about(record, replace(trial, report=trial.report if ended else None), subject), ended)
 
-    policy = Watch(run, watching.front, Voice(watching.say, suspect, lambda _: None), watching.timeout)
-    run.observer.follow(policy)
-    run.observer.sample()
-    trial, subject = run.concluded(planned, keeper.exit_code)
-    sessions = list(run.sessions.values())
-    lost = any(one.report and one.report.state not in (ReportState.GOOD, ReportState.ELSEWHERE) for one in sessions)
-    code = keeper.exit_code if keeper.exit_code is not None else 128 + policy.last_signal
+    guard = Guard(job, watching.front, GuardOptions(watching.say, warn, watching.timeout))
+    job.observer.follow(guard)
+    results, ending = results_of(job), guard.relay.ending
+    trial, subject = about_one_session(job.as_trial(planned, keeper.exit_code), results)
+    lost = any(one.report and one.report.state not in (ReportState.GOOD, ReportState.ELSEWHERE) for one in results)
+    code = 128 + ending.number if keeper.exit_code is None and ending else keeper.exit_code
     stalled = bool(trial.stall and ended_by_us(trial))
     code = STALLED if stalled else code or NO_REPORT * lost
     watching.front.settle(code)
-    if stalled or trial.cut_short:
-        run.end(gently=False)
-        run.remove_leftovers(keep_reports=True)
+    if is_ended := guard.ends_job or not job.is_done:
+        end_job(job, guard, watching)
     else:
-        run.finish_shutdowns()
-        keeper.release()
-    trial = replace(trial, exit_code=None) if stalled else trial
-    if subject:
-        trial = replace(
-            trial, secret_sources=tuple((f"{name}={value}",) for name, value in record.host.environment.items())
-        )
-    return Watched(
-        replace(record_of_inner(record, subject.call) if subject else record, trials=(trial,)), sessions, code
-    )
+        job.release()
+    job.remove_leftovers(job.sessions.values() if is_ended else guard.ended_sessions, keep_reports=True)
+    troubled = stalled or bool(subject and (subject.lacks_report or never_began(subject.session)))
+    paths = (path for one in results for path in (*one.log.reports, one.report.path if one.report else ""))
+    about = _about(record, replace(trial, exit_code=None) if stalled else trial, subject)
+    return WatchResult(about, list(dict.fromkeys(paths)), code, troubled and (guard.ends_job or not guard.has_told))
+
+
+def _about(record: Record, trial: Trial, subject: SessionResult | None) -> Record:
+    if not subject:
+        return replace(record, trials=(trial,))
+    outside = tuple((f"{name}={value}",) for name, value in record.host.environment.items())
+    return replace(record_of_inner(record, subject.session.call), trials=(replace(trial, secret_sources=outside),))

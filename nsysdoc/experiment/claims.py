@@ -118,16 +118,17 @@ class Experiment:
         return self.times_seen == 1 and self.stayed_away
 
 
+def only_timed_out(fault: Trial) -> bool:
+    """Whether nothing but a time limit says that nsys, before or after the program, was stuck and not slow."""
+    return bool(fault.stall and not fault.stall.proven and not fault.stall.phase.in_app)
+
+
 def rule_confidence(match: Match, fault: Trial, experiment: Experiment, *, remedy_helped: bool) -> Confidence:
-    """A rule is `confirmed` only for a mechanism that was seen. Where only a time limit shows that the state lasts,
-    or the rule has to guess which library is behind it, the trials must have settled that too."""
+    """A rule is `confirmed` only for a mechanism that was seen, and if it guesses at a library, for one that the trials
+    have settled. That nsys does not get on within a time limit never shows that it would not have."""
     if match.sign.mechanism_seen and not match.rule.reported:
-        lasting = (
-            fault.stall is None
-            or fault.stall.proven
-            or experiment.same_without_nsys
-            or (experiment.conclusive and remedy_helped)
-        )
+        repeated = experiment.same_without_nsys or (experiment.conclusive and remedy_helped)
+        lasting = fault.stall is None or fault.stall.proven or (repeated and not only_timed_out(fault))
         guessed = "suspect" in match.sign.values and not experiment.cured
         return Confidence.CONFIRMED if lasting and not guessed else Confidence.LIKELY
     doubtful = match.rule.reported or match.rule.hearsay or experiment.by_chance

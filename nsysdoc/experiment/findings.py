@@ -12,11 +12,11 @@ from nsysdoc.faults.core.catalog import Match
 from nsysdoc.faults.core.evidence import last_lines
 from nsysdoc.faults.stuck import DEADLOCK
 from nsysdoc.model.command import Change, Changes, Edit
-from nsysdoc.model.job import Job
 from nsysdoc.model.process import NSYS_ROLES, Role
 from nsysdoc.model.record import Source
 from nsysdoc.model.terms import Confidence, Finding, Verdict, Wait
 from nsysdoc.model.trial import Plan, Purpose
+from nsysdoc.model.views import Views
 from nsysdoc.nsys import changes, layout
 from nsysdoc.nsys.log import AWAITED
 
@@ -126,7 +126,8 @@ class FaultFindings:
                 f"The fault is brought on by {names}" if names else f"The fault goes away with {changes.describe(cure)}"
             )
             advice = "The trials cannot show why. Post the bundle for NVIDIA or the owner of that setting."
-            return Finding("found-by-experiment", title, self._fault.experiment.confidence, tuple(evidence), advice)
+            sure = Confidence.LIKELY if claims.only_timed_out(trial) else self._fault.experiment.confidence
+            return Finding("found-by-experiment", title, sure, tuple(evidence), advice)
         phase = self._history.outcome(trial).phase
         if phase and trial.log.last and (trial.stall or trial.cut_short) and not phase.in_app:
             evidence.append(f"the log never says `{AWAITED[phase][0]}`")
@@ -164,7 +165,7 @@ class FaultFindings:
         trial = self._trial
         if not (trial.stall and trial.snapshot and not trial.stall.phase.in_app):
             return []
-        view = Job(trial.snapshot).session(trial.stall.session)
+        view = Views(trial.snapshot).session(trial.stall.session)
         processes = [one for one in view.living(*NSYS_ROLES) if one.threads and one.role is not Role.TEE]
         inside = [one for one in processes if any(layout.is_foreign(path, "") for path in one.stack[:-1])]
         if not (process := next(iter(inside or processes[-1:]), None)):

@@ -13,11 +13,11 @@ from nsysdoc.nsys import line
 
 family = Family(40)
 HELPER = family.stall("helper", retry_limits=lambda retry: {"helper": SHORTEST_LIMIT})
-CALLBACK = family.stall("callback")
+CALLBACK = family.stall("callback", work_goes_on=True)
 family.log_hints["Embedded Python Version"] = "Next, nsys runs df and loads NVML; one of them may not have returned"
 
 
-def _helpers(sample: Sample) -> list[Process]:
+def helpers_of(sample: Sample) -> list[Process]:
     """Not a wrapper script that runs nsys."""
     wrappers = {cli.ppid for cli in sample.having(Role.CLI)}
     return [helper for helper in sample.living(Role.HELPER) if wrappers and helper.pid not in wrappers]
@@ -28,27 +28,28 @@ def helper_does_nothing(now: Moment) -> Iterator[Condition]:
     if now.sample.living(Role.CALLBACK):
         if now.idle and not now.in_app:
             yield Condition(CALLBACK, now.limits.report)
-    elif now.idle and _helpers(now.sample) and (now.starting or now.wrapping_up_in_silence):
+    elif now.idle and helpers_of(now.sample) and (now.starting or now.wrapping_up_in_silence):
         yield Condition(HELPER, now.limits.helper if now.starting else now.limits.report_idle)
 
 
 @family.rule(
     "helper-hangs",
     remedies=[FRESH_TMPDIR],
-    seen_as="A program that nsys runs for itself, usually `df`, does not return.",
-    title="nsys runs {program}, and {program} does not return",
+    seen_as="A program that nsys runs for itself, usually `df`, does nothing for ten seconds.",
+    title="nsys runs {program}, and {program} had not returned after {seconds} s",
     advice="The usual cause is a network mount that does not answer. nsys works without it, with a warning.",
 )
 def stuck_helper(seen: Evidence) -> Sign | None:
-    helpers = _helpers(seen.snapshot)
-    if not seen.trial.stalled(HELPER) or not helpers:
+    helpers = helpers_of(seen.snapshot)
+    if not (stall := seen.trial.stall) or stall.kind != HELPER or not helpers:
         return None
     command, leaf = _command(helpers[0]), helpers[-1]
     program = (command.split() or ["?"])[0]
     wchan = f" in {leaf.threads[0].wchan}" if leaf.threads and leaf.threads[0].wchan.strip("0") else ""
     stub: list[Changes] = [] if "/" in program else [(Change(Edit.STUB_PROGRAM, program),)]
     evidence = [f"nsys waits for `{command[:200]}`; {leaf.name} {leaf.pid} sleeps{wchan}"]
-    return Sign(evidence, {"program": os.path.basename(program)}, remedies=stub, mechanism_seen=True)
+    values = {"program": os.path.basename(program), "seconds": f"{stall.held:.0f}"}
+    return Sign(evidence, values, remedies=stub, mechanism_seen=True)
 
 
 @family.rule(

@@ -12,8 +12,8 @@ from nsysdoc.model.terms import Phase, Verdict
 from nsysdoc.nsys import changes, false_starts
 
 family = Family(55, [*false_starts.MESSAGES, "nsys-launcher", "--start-agent", "--session-name"])
-LAUNCHER_DIED = family.stall("launcher-died", needs_nsys=True)
-NSYS_STOPPED = family.stall("nsys-stopped", needs_nsys=True)
+LAUNCHER_DIED = family.stall("launcher-died", needs_nsys=True, work_goes_on=True)
+NSYS_STOPPED = family.stall("nsys-stopped", needs_nsys=True, work_goes_on=True)
 _NAMES = {Role.CLI: "nsys", Role.AGENT: "nsys's agent", Role.LAUNCHER: "nsys-launcher", Role.TEE: "nsys-tee"}
 _SENDERS: dict[int, str] = {
     signal.SIGKILL: "That signal usually comes from Ray, Slurm or the out-of-memory killer.",

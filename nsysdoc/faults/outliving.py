@@ -17,7 +17,7 @@ ORPHANS = family.stall("orphans", needs_nsys=True, retry_limits=lambda retry: {"
 _NO_THREADS = tuple(Change(Edit.UNTRACE, name) for name in ("opengl", "osrt", "nvtx"))  # each of these starts some
 
 
-def _kept_alive(process: Process) -> bool:
+def is_kept_alive(process: Process) -> bool:
     """Whether all of a program's own threads have ended, and only nsys's remain."""
     return len(process.threads) > 1 and all(thread.wait is Wait.GONE for thread in own_threads(process))
 
@@ -26,7 +26,7 @@ def _kept_alive(process: Process) -> bool:
 def remains(now: Moment) -> Iterator[Condition]:
     if not now.in_app:
         return
-    if any(map(_kept_alive, now.watched)):
+    if any(map(is_kept_alive, now.watched)):
         # Whoever waits for it may well do so with a timer, or in a loop.
         closed = now.waits is not None and now.waits <= set(CLOSED_WAITS)
         if closed or now.quiet:
@@ -38,7 +38,7 @@ def remains(now: Moment) -> Iterator[Condition]:
 
 
 def _undead(seen: Evidence) -> tuple[Process, str] | None:
-    app = next(filter(_kept_alive, seen.snapshot.having(Role.APP)), None)
+    app = next(filter(is_kept_alive, seen.snapshot.having(Role.APP)), None)
     if app is None or not seen.trial.stall:
         return None
     names = ", ".join(thread.name for thread in app.threads if layout.is_injected(thread.name))

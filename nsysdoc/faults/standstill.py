@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 from nsysdoc.faults.core.family import SHORTEST_LIMIT, Condition, Family, Retry
 from nsysdoc.faults.core.moment import Moment
+from nsysdoc.faults.helpers import helpers_of
 from nsysdoc.model.process import Role
 
 family = Family(1000)
@@ -31,11 +32,12 @@ def no_further(now: Moment) -> Iterator[Condition]:
     if now.sample.living(Role.CALLBACK):
         return
     if now.starting:
-        if now.idle:
+        if now.idle and not helpers_of(now.sample):
             yield Condition(IDLE, limits.startup_idle)
         yield Condition(TIMEOUT, limits.startup)
     elif now.wrapping_up_in_silence:
+        importing = now.sample.living(Role.IMPORTER)  # it may wait for a slow disk, or show only CPU time for minutes
         if now.idle:
-            yield Condition(IDLE, limits.report_idle)
-        if now.idle or not now.sample.living(Role.IMPORTER):  # a large import shows nothing but CPU time for minutes
+            yield Condition(IDLE, max(limits.report_idle, limits.quiet) if importing else limits.report_idle)
+        if not importing:
             yield Condition(TIMEOUT, min(max(limits.report_brief, 10 * now.phase_began), limits.report))

@@ -30,6 +30,10 @@ class Background(Generic[T]):
         except RuntimeError:
             self._run()
 
+    @property
+    def is_done(self) -> bool:
+        return self._done.is_set()
+
     def wait(self, seconds: float) -> T | None:
         self._done.wait(max(seconds, 0))
         return self.result
@@ -41,3 +45,19 @@ class Background(Generic[T]):
             pass
         finally:
             self._done.set()
+
+
+class Unhurried(Generic[T]):
+    """A slow question that is asked again and again. An answer that is late is given at the next asking."""
+
+    def __init__(self, patience: float) -> None:
+        self._patience = patience
+        self._asked: Background[T] | None = None
+
+    def ask(self, work: Callable[[], T]) -> T | None:
+        """No new work is begun while the last is under way."""
+        was_pending, self._asked = self._asked is not None, self._asked or Background(work)
+        result = self._asked.wait(0 if was_pending else self._patience)
+        if self._asked.is_done:
+            result, self._asked = self._asked.result, None
+        return result

@@ -4,13 +4,13 @@ import contextlib
 import os
 import shutil
 import tempfile
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import TypeVar
 
 from msgspec.structs import replace
 
-from nsysdoc.errors import HostError
+from nsysdoc.errors import HostError, UsageError
 from nsysdoc.host.background import Background
 from nsysdoc.host.log_folder import ROOMY
 from nsysdoc.model.command import Command
@@ -87,6 +87,27 @@ def scratch(parent: str) -> Iterator[Path]:
         yield Path(folder)
     finally:
         shutil.rmtree(folder, ignore_errors=True)
+
+
+@contextlib.contextmanager
+def set_aside(files: Sequence[Path]) -> Iterator[None]:
+    """Each is renamed within its folder, and afterwards takes the place of whatever has been written there."""
+    with contextlib.ExitStack() as stack:
+        for path in dict.fromkeys(file.absolute() for file in files):
+            if not path.is_file():
+                raise UsageError(f"--keep {path}: there is no such file")
+            aside = path.with_name(f"{path.stem}.kept-{os.getpid()}{path.suffix}")
+            try:
+                path.rename(aside)
+            except OSError as error:
+                raise HostError(f"cannot set {path} aside: {error.strerror}", "Copy it elsewhere yourself.") from None
+            stack.callback(_put_back, aside, path)
+        yield
+
+
+def _put_back(aside: Path, path: Path) -> None:
+    with contextlib.suppress(OSError):  # the program may have emptied that folder
+        aside.replace(path)
 
 
 def output_of(command: Command, environment: Mapping[str, str], folder_of_run: str = "") -> Output:

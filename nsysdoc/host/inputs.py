@@ -3,11 +3,11 @@
 import contextlib
 import fcntl
 import os
-import select
 import stat
 import threading
 from collections.abc import Iterator
 
+from nsysdoc.host import polling
 from nsysdoc.host.background import threads_refused
 from nsysdoc.host.inherited import inherited, owns_process
 
@@ -80,9 +80,9 @@ class _Input:
         with contextlib.suppress(OSError):
             while not over.is_set():
                 if pending:
-                    if select.select([], [writer], [], 0.02)[1]:
+                    if polling.ready([writer], 0.02, to_write=True):
                         pending = pending[os.write(writer, pending[:65536]) :]
-                elif select.select([self.descriptor], [], [], 0.02)[0]:
+                elif polling.ready([self.descriptor], 0.02):
                     if not (data := os.read(self.descriptor, 65536)):
                         break
                     self._seen += data[: MAX_REPLAY - len(self._seen)]

@@ -3,7 +3,6 @@
 import contextlib
 import marshal
 import os
-import select
 import socket
 import subprocess
 import sys
@@ -14,7 +13,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
 from nsysdoc.errors import HostError
-from nsysdoc.host import keeper_main
+from nsysdoc.host import keeper_main, polling
 from nsysdoc.host.inherited import inherited
 
 if TYPE_CHECKING:
@@ -36,6 +35,7 @@ class KeeperLink:
         self.exit_code: int | None = None
         self.child = 0
         self.killed: dict[int, int] = {}  # the signal of each orphan that died of one
+        self.stopped_by = 0  # the signal that has last stopped the command, until that is dealt with
         self._heard = b""
 
     def wait(self, seconds: float, *, wake: int | None = None) -> int | None:
@@ -50,10 +50,7 @@ class KeeperLink:
 
     def _listen(self, seconds: float, wake: int | None = None) -> bool:
         """Take what the keeper has to say. False once it is gone."""
-        poller = select.poll()
-        for source in (self.channel.fileno(), *([wake] if wake is not None else [])):
-            poller.register(source, select.POLLIN)
-        if self.channel.fileno() not in dict(poller.poll(max(seconds, 0) * 1000)):
+        if self.channel.fileno() not in polling.ready([self.channel.fileno(), wake], seconds):
             return True
         try:
             said = self.channel.recv(4096)
@@ -66,6 +63,8 @@ class KeeperLink:
                     self.child = int(pid)
                 case [b"exited", code]:
                     self.exit_code = int(code)
+                case [b"stopped", number]:
+                    self.stopped_by = int(number)
                 case [b"killed", pid, number]:
                     self.killed[int(pid)] = int(number)
         return bool(said)
@@ -85,12 +84,14 @@ class Keeper(KeeperLink):
         signals: Dispositions | None = None,
         scratch: Path | None = None,
         folder: str = "",
+        foreground: bool | None = None,
     ) -> None:
         """`streams` maps its descriptors to ours. Of 0, 1 and 2, one left out is the terminal, or else our own.
 
         `share` is for a user's job, and is given the keeper's socket before that starts. Such a job inherits all our
         descriptors, as launchers expect, and runs on if nsysdoc is killed.
         `scratch` is removed if nsysdoc is killed.
+        With `foreground` either way it stays in our session, and so keeps the user's terminal.
         """
         ours, theirs = socket.socketpair()
         super().__init__(ours)
@@ -106,7 +107,8 @@ class Keeper(KeeperLink):
             "folder": os.fsencode(folder or "."),
             "streams": dict(streams),
             "users_job": share is not None,
-            "new_session": terminal is None,
+            "new_session": terminal is None and foreground is None,
+            "foreground": foreground,
             "ignored": list(map(int, (signals or inherited()).ignored)),
             "blocked": list(map(int, (signals or inherited()).blocked)),
         }
@@ -116,7 +118,8 @@ class Keeper(KeeperLink):
                     self.pid = terminal.spawn(keeper, own_env, passed)
                 else:
                     passed += inherited().descriptors if share else ()
-                    self._process = subprocess.Popen(keeper, env=own_env, pass_fds=passed, start_new_session=True)
+                    apart = foreground is None
+                    self._process = subprocess.Popen(keeper, env=own_env, pass_fds=passed, start_new_session=apart)
                     self.pid = self._process.pid
             if share:
                 share(ours)
@@ -184,7 +187,7 @@ class ShortCommand:
             with self._keeper, open(self._output, "rb") as output:
                 deadline = time.monotonic() + seconds
                 while (code := self._keeper.wait(min(deadline - time.monotonic(), 1.0), wake=wake)) is None:
-                    if time.monotonic() >= deadline or (wake is not None and select.select([wake], [], [], 0)[0]):
+                    if time.monotonic() >= deadline or polling.ready([wake], 0):
                         break
                     meanwhile()
                 self._said = Said(code, os.pread(output.fileno(), 1 << 20, 0).decode(errors="replace"))

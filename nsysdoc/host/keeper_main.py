@@ -29,6 +29,12 @@ def _start(spec: "dict[str, Any]") -> None:
     """In the forked child: take on the user's own state, and become the command."""
     if spec["new_session"]:
         os.setsid()
+    elif spec["foreground"] is not None:
+        os.setpgid(0, 0)
+    if spec["foreground"]:
+        signal.signal(signal.SIGTTOU, signal.SIG_IGN)
+        with contextlib.suppress(OSError), open("/dev/tty", "rb", buffering=0) as terminal:
+            os.tcsetpgrp(terminal.fileno(), os.getpid())
     signal.set_wakeup_fd(-1)
     for target, source in spec["streams"].items():
         os.dup2(source, target)
@@ -100,12 +106,14 @@ def _reap(child: int, channel: int) -> "int | None":
     """Returns the command's exit code, if it has just ended."""
     own = None
     with contextlib.suppress(ChildProcessError):
-        while (ended := os.waitpid(-1, os.WNOHANG))[0]:
-            code = os.waitstatus_to_exitcode(ended[1])
-            if ended[0] == child:
-                own = code
-            elif code < 0:
-                _tell(channel, f"killed {ended[0]} {-code}")
+        while (change := os.waitpid(-1, os.WNOHANG | os.WUNTRACED))[0]:
+            pid, status = change
+            if pid == child and os.WIFSTOPPED(status):
+                _tell(channel, f"stopped {os.WSTOPSIG(status)}")
+            elif pid == child:
+                own = os.waitstatus_to_exitcode(status)
+            elif os.WIFSIGNALED(status):
+                _tell(channel, f"killed {pid} {os.WTERMSIG(status)}")
     return own
 
 

@@ -44,3 +44,7 @@ def takes_no_more(folder: Path) -> bool:
     except OSError:
         return True
     return space.f_blocks > 0 and (space.f_bavail if os.getuid() else space.f_bfree) == 0
+
+
+def unlogged(environment: Mapping[str, str]) -> dict[str, str]:
+    return {name: value for name, value in environment.items() if name != "NVLOG_CONFIG_FILE"}

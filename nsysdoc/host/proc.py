@@ -75,8 +75,16 @@ def stat(pid: int | str, *, with_children: bool = True) -> Stat | None:
     return Stat(name, fields[0], int(fields[1]), cpu, int(fields[17]), started, int(fields[7]), ending, only_forked)
 
 
+def lives(pid: int) -> bool:
+    return bool((found := stat(pid)) and found.state != "Z")
+
+
 def status(folder: str) -> dict[str, str]:
-    return {key: value for key, _, value in (line.partition(":\t") for line in read(f"{folder}/status").split("\n"))}
+    return _fields(read(f"{folder}/status"))
+
+
+def _fields(text: str) -> dict[str, str]:
+    return {key: value for key, _, value in (line.partition(":\t") for line in text.split("\n"))}
 
 
 def signal_mask(fields: dict[str, str], name: str) -> int:
@@ -109,6 +117,10 @@ def read_and_written(folder: str) -> tuple[int, int]:
 
 def open_files(pid: int) -> dict[int, str]:
     return {int(name): link(f"/proc/{pid}/fd/{name}") for name in listdir(f"/proc/{pid}/fd")}
+
+
+def open_flags(pid: int, descriptor: int) -> int:
+    return int(_fields(read(f"/proc/{pid}/fdinfo/{descriptor}")).get("flags", "0"), 8)
 
 
 class Mapping(NamedTuple):
@@ -148,6 +160,12 @@ def tcp_sockets(pid: int) -> dict[str, Socket]:
         for row in map(str.split, read(f"/proc/{pid}/net/{table}").split("\n")[1:-1]):
             found[f"socket:[{row[9]}]"] = Socket(_address(row[1]), _address(row[2]), row[3] == "0A")
     return found
+
+
+def accepted_connections() -> int:
+    """How many TCP connections have ever been accepted in our network namespace, however briefly they lived."""
+    rows = [line.split() for line in read("/proc/net/snmp").split("\n") if line.startswith("Tcp:")]
+    return int(dict(zip(*rows, strict=True)).get("PassiveOpens", 0)) if len(rows) == 2 else 0
 
 
 def unix_sockets(pid: int) -> dict[str, str]:

@@ -1,10 +1,9 @@
-"""Running py-spy and gdb, on many processes at once."""
+"""Running py-spy and the reader of native stacks, on many processes at once."""
 
 import contextlib
 import json
 import os
 import re
-import select
 import shutil
 import subprocess
 import sys
@@ -13,19 +12,17 @@ from collections.abc import Mapping, Sequence
 from functools import cache
 from typing import Any
 
+from nsysdoc.host import polling
 from nsysdoc.host.keeper import anonymous_file
 from nsysdoc.model.stacks import Obstacle
 
 AT_ONCE = 16
 _SECONDS, _NATIVE_SECONDS = 8.0, 5.0
-# Arguments and locals could hold secrets, and symbol servers could hang.
-_GDB = (
-    *("-nx", "-batch", "-iex", "set debuginfod enabled off", "-iex", "set auto-load off"),
-    *("-ex", "set print frame-arguments none", "-ex", "thread apply all -ascending bt 24", "-p"),
-)
+_NATIVE_READER = os.path.join(os.path.dirname(__file__), "native_main.py")
 _REFUSED = re.compile("(?i)permission denied|not permitted")
 
 Threads = list[dict[str, Any]]
+NativeStacks = dict[int, list[list[str]]]  # by thread: each function and its file, innermost first
 
 
 @cache
@@ -44,13 +41,12 @@ def _py_spy() -> str | None:
     return shutil.which("py-spy")
 
 
-def python_stacks(pids: Sequence[int], wake: int, *, native: bool = False) -> dict[int, Threads | Obstacle]:
-    """As `py-spy dump --json` gives them. Only `native` pauses a process."""
+def python_stacks(pids: Sequence[int], wake: int) -> dict[int, Threads | Obstacle]:
+    """As `py-spy dump --json` gives them, without a pause."""
     if not pids or not (py_spy := _py_spy()):
         return dict.fromkeys(pids, Obstacle.NO_PY_SPY)
-    mode = "--native" if native else "--nonblocking"
-    commands = {pid: [py_spy, "dump", "--json", mode, "--pid", str(pid)] for pid in pids}
-    return {pid: _parsed(text) for pid, text in _run(commands, _NATIVE_SECONDS if native else _SECONDS, wake).items()}
+    commands = {pid: [py_spy, "dump", "--json", "--nonblocking", "--pid", str(pid)] for pid in pids}
+    return {pid: _parsed(text) for pid, text in _run(commands, _SECONDS, wake).items()}
 
 
 def _parsed(text: str) -> Threads | Obstacle:
@@ -60,27 +56,25 @@ def _parsed(text: str) -> Threads | Obstacle:
     return Obstacle.REFUSED if _REFUSED.search(text) else Obstacle.UNREADABLE
 
 
-def native_stacks(pids: Sequence[int], wake: int) -> dict[int, dict[int, tuple[str, ...]] | Obstacle]:
-    """The names of the functions of each thread, innermost first. It pauses each process."""
-    if not (gdb := shutil.which("gdb")):
-        return dict.fromkeys(pids, Obstacle.NO_GDB)
-    said = _run({pid: [gdb, *_GDB, str(pid)] for pid in pids}, _NATIVE_SECONDS, wake)
-    return {pid: Obstacle.REFUSED if _REFUSED.search(text) else backtraces(text) for pid, text in said.items()}
+def native_stacks(wanted: Mapping[int, Sequence[str]], wake: int | None) -> dict[int, NativeStacks | Obstacle]:
+    """`wanted` has the threads of each process, as native_main takes them."""
+    commands = {pid: [sys.executable, "-I", "-S", _NATIVE_READER, str(pid), *tids] for pid, tids in wanted.items()}
+    return {pid: _parsed_native(text) for pid, text in _run(commands, _NATIVE_SECONDS, wake).items()}
 
 
-def backtraces(text: str) -> dict[int, tuple[str, ...]]:
-    parts = re.split(r"(?m)^Thread \d+ \(.*?(?:LWP|process) (\d{1,9}).*$", text)
-    frame = re.compile(r"(?m)^#\d+ +(?:0x\w+ in )?([A-Za-z_][\w:~.]*)")
-    return {int(tid): tuple(frame.findall(frames)) for tid, frames in zip(parts[1::2], parts[2::2], strict=True)}
+def _parsed_native(text: str) -> NativeStacks | Obstacle:
+    with contextlib.suppress(ValueError):
+        return {int(tid): frames for tid, frames in json.loads(text).items()}
+    return Obstacle.NO_LIBDW if "libdw" in text else Obstacle.REFUSED if _REFUSED.search(text) else {}
 
 
-def _run(commands: Mapping[int, Sequence[str]], seconds: float, wake: int) -> dict[int, str]:
-    """What each printed. One that does not end in time is killed, and the kernel then resumes what it had paused."""
+def _run(commands: Mapping[int, Sequence[str]], seconds: float, wake: int | None) -> dict[int, str]:
+    """What each printed. One that is late is killed, and the kernel then resumes a thread that it had stopped."""
     waiting, said = dict(commands), dict.fromkeys(commands, "")
     running: dict[int, tuple[subprocess.Popen[bytes], int]] = {}
     deadline = time.monotonic() + seconds
     try:
-        while (waiting or running) and time.monotonic() < deadline and not select.select([wake], [], [], 0.004)[0]:
+        while (waiting or running) and time.monotonic() < deadline and not polling.ready([wake], 0.004):
             while waiting and len(running) < AT_ONCE:
                 pid, argv = waiting.popitem()
                 running[pid] = _start(argv)
@@ -99,7 +93,7 @@ def _run(commands: Mapping[int, Sequence[str]], seconds: float, wake: int) -> di
 def _start(argv: Sequence[str]) -> tuple["subprocess.Popen[bytes]", int]:
     output = anonymous_file()
     try:
-        env = {"PATH": os.defpath, "LC_ALL": "C"}
+        env = {"PATH": os.defpath, "LC_ALL": "C", "LD_LIBRARY_PATH": os.environ.get("LD_LIBRARY_PATH", "")}
         return subprocess.Popen(
             argv, env=env, stdin=subprocess.DEVNULL, stdout=output, stderr=output, start_new_session=True
         ), output

@@ -4,10 +4,11 @@ import http.client
 import socket
 import ssl
 from typing import NamedTuple
-from urllib.parse import urlsplit
+from urllib.parse import unquote, urlsplit
 
 from nsysdoc.errors import UsageError
 
+UNIX = "http+unix://"  # and then the socket's path, with each / written as %2F
 _LOCAL = ("localhost", "127.", "::1", "0.0.0.0")
 _GATEWAY_ERRORS = (502, 504)  # a proxy in front of a server that is still to come
 
@@ -16,6 +17,17 @@ class Reply(NamedTuple):
     status: int  # 0 if there was no answer
     words: str
     connected: bool = True
+
+
+class _UnixConnection(http.client.HTTPConnection):
+    def __init__(self, path: str, seconds: float) -> None:
+        super().__init__("localhost", timeout=seconds)
+        self._path = path
+
+    def connect(self) -> None:
+        self.sock = socket.socket(socket.AF_UNIX)
+        self.sock.settimeout(self.timeout)
+        self.sock.connect(self._path)
 
 
 def local_port(url: str) -> int:
@@ -29,7 +41,7 @@ def local_port(url: str) -> int:
 def check_url(url: str) -> None:
     try:
         parts = urlsplit(url)
-        usable = parts.scheme in ("http", "https") and parts.hostname and parts.port != 0
+        usable = parts.scheme in ("http", "https", "http+unix") and parts.hostname and parts.port != 0
     except ValueError:
         usable = False
     if not usable or not (url.isascii() and url.isprintable()) or " " in url:
@@ -39,7 +51,8 @@ def check_url(url: str) -> None:
 def check_port_is_free(url: str) -> None:
     """Or the answers of another program would be taken for the server's."""
     reply = ask(url, 2.0)
-    if reply.status == 200 or (local_port(url) and reply.connected and reply.status not in _GATEWAY_ERRORS):
+    is_local = local_port(url) or url.startswith(UNIX)
+    if reply.status == 200 or (is_local and reply.connected and reply.status not in _GATEWAY_ERRORS):
         raise UsageError(
             f"another program already answers at {url} ({reply.words}), and your server has not been started",
             "End that program, or give your server another port.",
@@ -50,7 +63,9 @@ def ask(url: str, seconds: float, *, post: str | None = None, token: str = "") -
     parts = urlsplit(url)
     host, target = parts.hostname or "", f"{parts.path or '/'}{'?' * bool(parts.query)}{parts.query}"
     link = http.client.HTTPConnection(host, parts.port, timeout=seconds)
-    if parts.scheme == "https":
+    if url.startswith(UNIX):
+        link = _UnixConnection(unquote(parts.netloc), seconds)
+    elif parts.scheme == "https":
         context = ssl.create_default_context()
         if local_port(url):  # no certificate names 127.0.0.1
             context.check_hostname, context.verify_mode = False, ssl.CERT_NONE
@@ -60,6 +75,7 @@ def ask(url: str, seconds: float, *, post: str | None = None, token: str = "") -
     try:
         link.connect()
     except (OSError, ValueError) as error:
+        link.close()
         return Reply(0, str(getattr(error, "strerror", None) or error), connected=False)
     try:
         link.request("GET" if post is None else "POST", target, post, headers)

@@ -51,7 +51,8 @@ class Obstacle(Term):
     REFUSED = "refused"
     UNREADABLE = "unreadable"  # py-spy does not understand this Python
     NO_PY_SPY = "no-py-spy"
-    NO_GDB = "no-gdb"
+    NO_GDB = "no-gdb"  # only in format 2
+    NO_LIBDW = "no-libdw"
 
 
 class ProcessLook(Frozen, frozen=True):
@@ -80,7 +81,7 @@ class Look(Frozen, frozen=True):
     number: int
     processes: tuple[ProcessLook, ...] = ()
     whole: bool = True  # otherwise it covers only the process that had last been seen to move
-    paused: bool = False  # some were then paused for native frames, which wakes their threads
+    paused: bool = False  # some threads were then paused for native frames, which wakes them
     ranks: Ranks = Ranks()
     versions: dict[OwnText, OwnText] = {}  # of Python, torch and NCCL; only in snapshots
 

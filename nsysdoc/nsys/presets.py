@@ -2,19 +2,22 @@
 
 import re
 from collections.abc import Collection, Mapping, Sequence
+from functools import cache
 
 from nsysdoc.config import Strict, load
 from nsysdoc.errors import UsageError
 from nsysdoc.model.command import Command, Flag
-from nsysdoc.model.server import Request, Script
 from nsysdoc.nsys.flags import spell
 
 
 class Server(Strict, frozen=True):
+    commands: tuple[str, ...]
     port: int
     health: str
     start: str
     stop: str
+    keys: tuple[str, ...]
+    without_port: tuple[str, ...] = ()
     start_body: str = ""
     needs: str = ""
 
@@ -27,6 +30,7 @@ class Preset(Strict, frozen=True):
     server: Server | None = None
 
 
+@cache
 def _all() -> dict[str, Preset]:
     return load("presets.yaml", dict[str, Preset])
 
@@ -54,25 +58,11 @@ def additions(
     return tuple(spell(*item) for item in wanted.items()), variables
 
 
-def option_of(app: Sequence[str], name: str) -> str:
-    """The last value that a program is given for an option, also within a shell line."""
-    values = re.findall(rf"(?:^|\s)--{name}[=\s]+['\"]?([^\s'\"]+)", " ".join(app))
-    return values[-1] if values else ""
-
-
-def completed(script: Script, server: Server, command: Command) -> Script:
-    """With the engine's own URLs, where the user has named none."""
-    host, port = option_of(command.app, "host"), option_of(command.app, "port") or server.port
-    host = {"": "127.0.0.1", "0.0.0.0": "127.0.0.1", "::": "::1"}.get(host, host)
-    scheme = "https" if option_of(command.app, "ssl-certfile") else "http"
-    given = re.match(r"\w+://[^/]+", script.health)
-    root = given[0] if given else f"{scheme}://{f'[{host}]' if ':' in host else host}:{port}"
-    ranged = command.value("capture-range").lower() == "cudaprofilerapi"
-    return Script(
-        script.health or ("" if script.ready else root + server.health),
-        script.ready,
-        script.warm_up,
-        script.load,
-        Request(root + server.start, server.start_body) if ranged else None,
-        Request(root + server.stop) if ranged else None,
-    )
+def engine_in(app: Sequence[str]) -> Server | None:
+    """The engine that a command starts as a server, also within a shell line or behind a launcher."""
+    text = " ".join(app)
+    for server in filter(None, (preset.server for preset in _all().values())):
+        starts = any(re.search(rf"(?<![\w.-]){pattern}(?![\w.])", text) for pattern in server.commands)
+        if starts and not any(re.search(rf" {pattern}(?![\w-])", text) for pattern in server.without_port):
+            return server
+    return None

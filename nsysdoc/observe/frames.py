@@ -14,7 +14,10 @@ MAX_FRAMES, MAX_NATIVE = 64, 16
 MAX_SOURCE_BYTES, MAX_LINE = 2 << 20, 200
 _PACKAGE = re.compile(r"/(?:site|dist)-packages/|/bin/[^/.]+$")
 _PYTHON = re.compile(r"^<frozen |/lib(?:64)?/python\d\.\d+t?/")
-_BINDING = re.compile(r"pybind11::|ffi_|0x")
+_PLUMBING = re.compile(
+    r"pybind11::|std::_Function_handler|ffi_|lib(ffi|python|c[.-])|python[\d.]*$|_ctypes|\[vdso|start_thread|_*clone|__libc_start"
+    r"|_?Py(?!Thread_acquire|GILState|Eval_(Restore|Acquire))|cfunction_|method_vectorcall|slot_tp_|_call_function_pointer"
+)
 
 
 def python_frames(pid: int, raw: Sequence[dict[str, Any]]) -> tuple[Frame, ...]:
@@ -36,11 +39,18 @@ def python_frames(pid: int, raw: Sequence[dict[str, Any]]) -> tuple[Frame, ...]:
     return tuple(frames)
 
 
-def native_names(raw: Sequence[dict[str, Any]]) -> tuple[str, ...]:
-    """Of the frames inside the innermost Python frame."""
-    inside = next((index for index, entry in enumerate(raw) if not entry.get("module")), len(raw))
-    names = (re.split(r"[<(@]", entry["name"])[0] for entry in raw[:inside] if not _BINDING.match(entry["name"]))
-    return tuple(dict.fromkeys(filter(None, names)))[:MAX_NATIVE]
+def native_names(raw: Sequence[Sequence[str]]) -> tuple[str, ...]:
+    """Without nsys's wrappers and the interpreter's calls. A function that has no name goes by its library's."""
+    names = (_bare(function) or file for function, file in raw if "ToolsInjection" not in file)
+    return tuple(dict.fromkeys(name for name in names if name and not _PLUMBING.match(name)))[:MAX_NATIVE]
+
+
+def _bare(function: str) -> str:
+    """Without its result, its parameters and the arguments of its templates."""
+    text, count = function.replace("(anonymous namespace)::", ""), 1
+    while count:
+        text, count = re.subn(r"<[^<>]*>", "", text)
+    return re.split(r"[(@.]", text)[0].rpartition(" ")[2]
 
 
 def _reachable(pid: int, path: str) -> str:

@@ -7,13 +7,14 @@ from collections.abc import Collection, Mapping
 from msgspec.structs import replace
 
 from nsysdoc.host import proc
+from nsysdoc.host.background import Unhurried
 from nsysdoc.host.keeper import ask
 from nsysdoc.model.process import Sample
 from nsysdoc.model.stacks import Gpu
 from nsysdoc.observe.cuda import CONTEXT_THREAD
 from nsysdoc.observe.probe import Occasion
 
-_SECONDS = 3.0
+_SECONDS, _PATIENCE = 10.0, 0.5  # for nvidia-smi to answer at all, and to answer for this very sample
 _STATE = "--query-gpu=index,uuid,utilization.gpu,utilization.memory,power.draw,power.limit"
 _USERS = "--query-compute-apps=pid,gpu_uuid"
 
@@ -21,17 +22,20 @@ _USERS = "--query-compute-apps=pid,gpu_uuid"
 class GpuProbe:
     def __init__(self, environment: Mapping[str, str], wake: int) -> None:
         self._environment, self._wake = environment, wake
-        self._answers = True
+        self._states: Unhurried[tuple[Gpu, ...]] = Unhurried(_PATIENCE)
         self._used_by: dict[frozenset[int], set[str]] = {}
 
     def __call__(self, sample: Sample, occasion: Occasion) -> Sample:
-        if not (sample.look and sample.look.whole and self._answers) or occasion.before.progress.mover:
+        if not (sample.look and sample.look.whole) or occasion.before.progress.mover:
             return sample
         processes = sample.look.processes
         users = frozenset(p.pid for p in processes if any(thread.name == CONTEXT_THREAD for thread in p.threads))
-        if users and users not in self._used_by:
+        return replace(sample, gpus=self._states.ask(lambda: self._of(users)) or ()) if users else sample
+
+    def _of(self, users: frozenset[int]) -> tuple[Gpu, ...]:
+        if users not in self._used_by:
             self._used_by = {users: self._gpus_of(users)}
-        return replace(sample, gpus=states(self._ask(_STATE), self._used_by[users])) if users else sample
+        return states(self._ask(_STATE), self._used_by[users])
 
     def _gpus_of(self, pids: Collection[int]) -> set[str]:
         """Their uuids or numbers; none for all. In a container NVML gives the host's pids, which match nothing."""
@@ -43,10 +47,9 @@ class GpuProbe:
 
     def _ask(self, query: str) -> str:
         program = shutil.which("nvidia-smi", path=self._environment.get("PATH"))
-        if not (program and self._answers):
+        if not program:
             return ""
         said = ask([program, query, "--format=csv,noheader,nounits"], self._environment, _SECONDS, wake=self._wake)
-        self._answers = said.exit_code == 0
         return said.text
 
 

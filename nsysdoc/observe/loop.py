@@ -2,14 +2,18 @@
 
 import time
 from collections.abc import Sequence
-from pathlib import Path
 from typing import Protocol
+
+from msgspec.structs import replace
 
 from nsysdoc.faults.core.detector import StallDetector, Status
 from nsysdoc.model.process import Sample
 from nsysdoc.model.recording import Action, Criteria, Event, Recording
 from nsysdoc.observe.probe import Occasion, Probe
+from nsysdoc.observe.processes import ProcessProbe
 from nsysdoc.observe.recorder import Recorder
+
+_TRIES = 3  # of the one probe without which a sample would show a job that has ended
 
 
 class Policy(Protocol):
@@ -23,10 +27,10 @@ class Policy(Protocol):
 
 
 class Observer:
-    def __init__(self, probes: Sequence[Probe], criteria: Criteria, file: Path | None = None) -> None:
-        self._probes = probes
+    def __init__(self, probes: Sequence[Probe], criteria: Criteria) -> None:
+        self.probes = list(probes)
         self._detector = StallDetector(criteria)
-        self._recorder = Recorder(criteria, file)
+        self._recorder = Recorder(criteria)
         self._started = time.monotonic()
         self._cost = 0.0
 
@@ -37,6 +41,10 @@ class Observer:
     @property
     def status(self) -> Status:
         return self._detector.status
+
+    def skip(self, seconds: float) -> None:
+        """Leave out a time in which the user had the job suspended."""
+        self._started += seconds
 
     def follow(self, policy: Policy) -> None:
         while policy.wait(self._cost) and policy.act(self.sample()):
@@ -49,25 +57,46 @@ class Observer:
         self._cost = self._cost if thorough or status.sample.look else time.thread_time() - began
         return status
 
-    def peek(self, *, thorough: bool = False) -> Sample:
+    def peek(self) -> Sample:
         """A sample that is neither judged nor recorded."""
-        return self._take(Occasion(self.status, thorough, recorded=False))
+        return self._take(Occasion(self.status, thorough=False, recorded=False))
 
     def _take(self, occasion: Occasion) -> Sample:
         before = occasion.before.sample
         sample = Sample(round(self.elapsed, 3), before.phase, number=before.number + 1)
-        for probe in self._probes:
-            sample = probe(sample, occasion)
+        for probe in self.probes:
+            sample = _guarded(probe, sample, occasion)
         return sample
 
     def note(self, action: Action, held: float = 0.0) -> Sample:
         """Record what a policy does about the latest sample, with a snapshot, which is returned."""
+        self._recorder.add_event(self._event(action, held))
+        return self.status.sample
+
+    def as_if(self, action: Action) -> Recording:
+        """The recording so far, with an event that is not kept in it."""
+        event = self._event(action, 0.0)
+        recording = self.recording()
+        return replace(recording, events=(event,))
+
+    def _event(self, action: Action, held: float) -> Event:
         number = self.status.sample.number
         self._recorder.pin(self._detector.relied_on | {number - 1, number, number + 1})
         snapshot = self.sample(thorough=True).sample
         self._recorder.pin(self._detector.relied_on)
-        self._recorder.add_event(Event(action, number, snapshot.number, round(held, 2)))
-        return snapshot
+        return Event(action, number, snapshot.number, round(held, 2))
 
     def recording(self) -> Recording:
         return self._recorder.finished(self._detector.relied_on)
+
+
+def _guarded(probe: Probe, sample: Sample, occasion: Occasion) -> Sample:
+    """A probe that fails costs its own field of this one sample."""
+    is_essential = isinstance(probe, ProcessProbe)
+    for tries_left in reversed(range(_TRIES if is_essential else 1)):
+        try:
+            return probe(sample, occasion)
+        except Exception:
+            if is_essential and not tries_left:
+                raise
+    return sample

@@ -9,6 +9,7 @@ from collections.abc import Sequence
 from msgspec.structs import replace
 
 from nsysdoc.host import proc
+from nsysdoc.host.background import Unhurried
 from nsysdoc.model.process import Sample
 from nsysdoc.model.stacks import Launched, ProcessLook
 from nsysdoc.observe.cuda import CONTEXT_THREAD
@@ -16,18 +17,23 @@ from nsysdoc.observe.probe import Occasion
 
 DEFAULT_PORT = "28028"
 MAX_BYTES, MAX_GROUPS = 1 << 20, 32
-_SECONDS = 1.5
+_SECONDS, _PATIENCE = 8.0, 0.3  # NCCL waits 5 s for a silent peer
 _COUNT = re.compile(
     r"(?:Rank (\d{1,7}) has|(\d{1,7}) ranks have) (?:launched up to operation (\d{1,18})|not launched any operations)"
 )
 
 
-def nccl(sample: Sample, occasion: Occasion) -> Sample:
-    if not (sample.look and sample.look.whole and occasion.before.progress.still):
-        return sample
-    users = [p for p in sample.look.processes if p.listens and any(t.name == CONTEXT_THREAD for t in p.threads)]
-    address = _address(users) if users else None
-    return replace(sample, nccl=mismatches(_status(address))) if address else sample
+class NcclProbe:
+    def __init__(self) -> None:
+        self._answers: Unhurried[str] = Unhurried(_PATIENCE)
+
+    def __call__(self, sample: Sample, occasion: Occasion) -> Sample:
+        if not (sample.look and sample.look.whole and occasion.before.progress.still):
+            return sample
+        users = [p for p in sample.look.processes if p.listens and any(t.name == CONTEXT_THREAD for t in p.threads)]
+        if not (users and (address := _address(users))):
+            return sample
+        return replace(sample, nccl=mismatches(self._answers.ask(lambda: _status(address)) or ""))
 
 
 def _address(processes: Sequence[ProcessLook]) -> tuple[str, int] | None:

@@ -2,7 +2,6 @@
 
 import contextlib
 import re
-from collections.abc import Collection
 from pathlib import Path
 
 from msgspec.structs import replace
@@ -39,6 +38,7 @@ class NvlogProbe:
         self._own_session = own_session
         self._logs: dict[int, _Followed] = {}
         self._listed: set[str] = set()
+        self._written: set[str] = set()
 
     def __call__(self, sample: Sample, occasion: Occasion) -> Sample:
         if self.folder and takes_no_more(self.folder):  # a log that stops would make nsys seem to have stopped
@@ -74,11 +74,13 @@ class NvlogProbe:
         new, self._listed = names - self._listed, names
         return any(proc.read(f"/proc/{_pid_of(Path(name))}/comm") == "nsys\n" for name in new)
 
-    def remove_empty(self, living: Collection[int]) -> None:
-        """Every process under nsys makes a log, and few write to it."""
-        with contextlib.suppress(OSError):
-            for path in self.folder.iterdir() if self.folder else ():
-                if _pid_of(path) not in living and not path.stat().st_size:
+    def remove_unused(self) -> None:
+        """Every process under nsys opens a log, and only nsys's own write to it."""
+        for name in self._listed - self._written:
+            with contextlib.suppress(OSError):
+                if (path := Path(self.folder or "", name)).stat().st_size:
+                    self._written.add(name)
+                elif not proc.lives(_pid_of(path)):
                     path.unlink()
 
     def final_facts(self) -> LogFacts:

@@ -10,14 +10,21 @@ _HASTE = 4  # how many times its share watching may take, to be as precise as wa
 
 class Pace:
     def __init__(
-        self, *, first: float, interval: float, share: float, native_after: float, precision: float = math.inf
+        self,
+        *,
+        first: float,
+        interval: float,
+        share: float,
+        native_after: float,
+        precision: float = math.inf,
+        may_pause: bool = False,
     ) -> None:
-        """Seconds before the first look, at least between two, and of standstill before a pause for native frames.
+        """Seconds before the first look, at least between two, and of standstill before native frames are read.
 
         In the long run, looks take at most `share` of one core, unless more is needed to have one in every
         `precision` seconds.
         """
-        self.native_after = native_after
+        self.native_after, self.may_pause = native_after, may_pause
         self.over = False  # no more looks are wanted
         self._first, self._interval, self._share, self._precision = first, interval, share, precision
         self._looked_at: float | None = None

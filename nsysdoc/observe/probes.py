@@ -7,7 +7,7 @@ from nsysdoc.host.inherited import inherited
 from nsysdoc.observe import startup
 from nsysdoc.observe.cuda import CudaProbe
 from nsysdoc.observe.gpu import GpuProbe
-from nsysdoc.observe.nccl import nccl
+from nsysdoc.observe.nccl import NcclProbe
 from nsysdoc.observe.nvlog import NvlogProbe
 from nsysdoc.observe.pace import Pace
 from nsysdoc.observe.printed import OutputProbe
@@ -23,7 +23,6 @@ def standard(
     wake: int,
     logs: NvlogProbe | None = None,
     outputs: Sequence[Path] = (),
-    cuda: CudaProbe | None = None,
 ) -> list[Probe]:
     return [
         *([logs] if logs else []),
@@ -31,8 +30,8 @@ def standard(
         startup.session_lock,
         startup.loopback,
         OutputProbe(outputs),
-        cuda or CudaProbe(),
+        CudaProbe(),
         StackProbe(pace, wake),
         GpuProbe(inherited().environment, wake),
-        nccl,
+        NcclProbe(),
     ]

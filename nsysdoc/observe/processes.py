@@ -7,9 +7,9 @@ from collections.abc import Collection
 from msgspec.structs import replace
 
 from nsysdoc.host import proc
-from nsysdoc.model.job import NO_SESSION
 from nsysdoc.model.process import Process, Role, Sample, Session, Thread
 from nsysdoc.model.terms import Phase, Wait
+from nsysdoc.model.views import NO_SESSION
 from nsysdoc.nsys import layout
 from nsysdoc.observe.native import libraries_on_stack
 from nsysdoc.observe.probe import Occasion

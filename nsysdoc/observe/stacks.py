@@ -1,4 +1,4 @@
-"""The probe of a job's stacks. It pauses nothing, but once for native frames after several looks without movement."""
+"""The probe of a job's stacks. Native frames are read once in each standstill, and no waiting thread is stopped."""
 
 import os
 import time
@@ -11,14 +11,14 @@ from nsysdoc.model.process import Role, Sample
 from nsysdoc.model.stacks import Activity, Look, Obstacle, ProcessLook
 from nsysdoc.model.terms import Phase
 from nsysdoc.observe import threads
-from nsysdoc.observe.frames import MAX_NATIVE, native_names
+from nsysdoc.observe.frames import native_names
 from nsysdoc.observe.members import Member, Members
 from nsysdoc.observe.pace import Pace
 from nsysdoc.observe.probe import Occasion
 from nsysdoc.stacks.activity import SeenThread
 from nsysdoc.stacks.progress import Progress
 
-MAX_PROCESSES, MAX_PAUSED = 512, 8
+MAX_PROCESSES, MAX_NATIVE_READS = 512, 8
 
 
 class StackProbe:
@@ -29,7 +29,7 @@ class StackProbe:
         self._outside: set[str] = set()
         self._looks = 0
         self._failed: set[int] = set()
-        # What the pause in this standstill showed, by thread, or why it showed nothing, by process.
+        # What the native read in this standstill showed, by thread, or why it showed nothing, by process.
         self._native: dict[int, tuple[str, ...]] | None = None
         self._obstacles: dict[int, Obstacle] = {}
 
@@ -57,7 +57,7 @@ class StackProbe:
         settled = bool(
             still and (last_chance or (still.looks > 1 and sample.at - still.first.at >= self._pace.native_after))
         )
-        paused = bool(still and settled and self._native is None and self._pause(still.threads, processes))
+        paused = bool(still and settled and self._native is None and self._read_native(still.threads, processes))
         self._looks += 1
         versions = self._members.versions(everyone) if settled or last_chance else {}
         whole = len(members) == len(everyone) and readable
@@ -77,22 +77,21 @@ class StackProbe:
         failed, self._failed = self._failed, {pid for pid, found in stacks.items() if found is Obstacle.UNREADABLE}
         return processes, self._failed <= failed
 
-    def _pause(self, working: Sequence[SeenThread], processes: Sequence[ProcessLook]) -> bool:
+    def _read_native(self, working: Sequence[SeenThread], processes: Sequence[ProcessLook]) -> bool:
+        """True if waiting threads were paused for it."""
         self._native = {}
-        unclear = {thread.process.pid for thread in working if _needs_native(thread)}
-        wanted = [process for process in processes if process.pid in unclear and not process.obstacle][:MAX_PAUSED]
-        pythons = {process.pid: process for process in wanted if any(thread.frames for thread in process.threads)}
-        for pid, stacks in stack_tools.python_stacks(list(pythons), self._wake, native=True).items():
-            if not isinstance(stacks, Obstacle):
-                self._native |= {threads.thread_id(pythons[pid], one): native_names(one["frames"]) for one in stacks}
-        for pid, names in stack_tools.native_stacks(
-            [p.pid for p in wanted if p.pid not in pythons], self._wake
-        ).items():
-            if isinstance(names, Obstacle):
-                self._obstacles[pid] = names
+        readable = {process.pid for process in processes if not process.obstacle}
+        wanted: dict[int, list[str]] = {}
+        for thread in (thread for thread in working if thread.process.pid in readable and _needs_native(thread)):
+            spins = thread.hot and not thread.woke  # so a stop is all but sure to find it outside any wait
+            how = ":pause" if self._pace.may_pause else ":stop" if spins else ""
+            wanted.setdefault(thread.process.pid, []).append(f"{thread.now.tid}{how}")
+        for pid, stacks in stack_tools.native_stacks(dict(list(wanted.items())[:MAX_NATIVE_READS]), self._wake).items():
+            if isinstance(stacks, Obstacle):
+                self._obstacles[pid] = stacks
             else:
-                self._native |= {tid: functions[:MAX_NATIVE] for tid, functions in names.items()}
-        return bool(wanted)
+                self._native |= {tid: native_names(frames) for tid, frames in stacks.items()}
+        return bool(wanted) and self._pace.may_pause
 
     def _with_native(self, process: ProcessLook) -> ProcessLook:
         if not self._native and not self._obstacles:

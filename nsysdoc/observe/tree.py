@@ -5,9 +5,9 @@ import os
 from collections.abc import Collection, Mapping
 
 from nsysdoc.host import proc
-from nsysdoc.model.job import NO_SESSION
 from nsysdoc.model.process import Process, Role, Thread
 from nsysdoc.model.terms import Phase, Wait
+from nsysdoc.model.views import NO_SESSION
 from nsysdoc.nsys import layout
 
 

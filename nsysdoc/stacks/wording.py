@@ -32,6 +32,7 @@ _OBSTACLES = {
     Obstacle.UNREADABLE: "py-spy cannot read this Python. A newer one may: `pip install -U py-spy`",
     Obstacle.NO_PY_SPY: "need py-spy: `pip install py-spy`",
     Obstacle.NO_GDB: "of a program that is not Python need gdb on PATH",
+    Obstacle.NO_LIBDW: "of native code need libdw: `apt install libdw1`, or `dnf install elfutils-libs`",
 }
 
 

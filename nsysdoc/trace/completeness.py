@@ -51,6 +51,7 @@ class Census:
     launches: dict[int, int] = field(default_factory=dict)
     contexts: set[int] = field(default_factory=set)  # the processes that made one; a launcher only loads CUDA
     graphs: int = 0
+    captures: bool = False  # a launch that is captured into a graph runs no kernel
     cut_off: str = ""
     skipped: int = 0  # events that could not be read
 
@@ -125,6 +126,7 @@ def _lost(census: Census, watched: Watched) -> Iterator[Finding]:
     killed = {pid: text for pid, text in unflushed.items() if pid in empty or pid in watched.killed}
     dropped = census.saying(r"incomplete CUPTI events dropped: [1-9]")
     unfinished = {pid for pid in unflushed if census.launches.get(pid, 0) > census.kernels.get(pid, launches)}
+    unfinished = set() if census.captures else unfinished
     too_new = census.saying(_TOO_NEW)
 
     if too_new and not kernels:

@@ -89,6 +89,7 @@ class Export:
             messages=[(pid, str(text)) for pid, text in self.each("DIAGNOSTIC_EVENT", pid_of("globalPid"), "text")],
             contexts={row[0] for row in self.each("TARGET_INFO_CUDA_CONTEXT_INFO", "processId")},
             graphs=sum(map(len, self.select(GRAPH, "1"))),
+            captures=any(self.each("StringIds", "1", where="value GLOB 'cu*StreamBeginCapture*'")),
         )
         if counted:
             launch = "nameId IN (SELECT id FROM StringIds WHERE value GLOB 'cu*Launch*Kernel*') AND returnValue = 0"

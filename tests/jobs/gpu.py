@@ -52,6 +52,14 @@ def spinning_kernel():
     torch.cuda.synchronize()
 
 
+def blocked_launch():
+    x = torch.ones(8, device="cuda")
+    x.add_(1).sum().item()
+    torch.cuda._sleep(2 * BOUND * 1_500_000_000)
+    for _ in range(5000):
+        x.add_(1)
+
+
 def save_checkpoint():
     begun()
     dist.barrier()

@@ -81,7 +81,7 @@ def come_up():
 
 def leave(*_):
     time.sleep(3)
-    Path("../ended-gently").touch()
+    Path("../ended-gently").write_text("with its engine" if multiprocessing.active_children() else "alone")
     os._exit(0)
 
 

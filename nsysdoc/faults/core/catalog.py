@@ -43,7 +43,7 @@ def forewarnings(record: Record) -> list[str]:
 def stall_kind(name: str) -> StallKind:
     """A bundle may name one that this version does not have."""
     kinds = (kind for family in families() for kind in family.stall_kinds if kind.name == name)
-    return next(kinds, StallKind(name, False, lambda _: {}))
+    return next(kinds, StallKind(name))
 
 
 def matches(evidence: Evidence) -> list[Match]:

@@ -9,11 +9,11 @@ from nsysdoc.config import default_settings
 from nsysdoc.faults.core.catalog import families
 from nsysdoc.faults.core.family import Condition, Conditions
 from nsysdoc.faults.core.moment import Moment, runnable
-from nsysdoc.model.job import NO_SESSION, Job
 from nsysdoc.model.process import NSYS_ROLES, Process, Role, Sample
 from nsysdoc.model.recording import Criteria
 from nsysdoc.model.terms import Phase
 from nsysdoc.model.trial import Stall, StopReason
+from nsysdoc.model.views import NO_SESSION, Views
 from nsysdoc.stacks.progress import Progress, ProgressTracker
 
 IDLE_SHARE = 0.08  # of one core
@@ -67,7 +67,7 @@ class StallDetector:
         return {number - back for number in starts for back in range(3)} | self._progress.relied_on
 
     def see(self, sample: Sample) -> Status:
-        job, before = Job(sample), self.status
+        job, before = Views(sample), self.status
         progress = self._progress.see(sample)
         views = job.sessions()
         if sample.phase.in_app and sample.living(Role.APP):

@@ -4,10 +4,10 @@ import re
 from dataclasses import dataclass, field
 
 from nsysdoc.model.command import Changes, Command
-from nsysdoc.model.job import Job
 from nsysdoc.model.process import Sample
 from nsysdoc.model.record import Host, Record
 from nsysdoc.model.trial import Outcome, ReportState, Trial
+from nsysdoc.model.views import Views
 
 
 @dataclass(frozen=True)
@@ -27,7 +27,7 @@ class Evidence:
         """Of the session that stalled, where there are many."""
         whole = self.trial.snapshot or Sample(0.0, self.trial.phase)
         many = len(whole.sessions) > 1 or self.trial.session
-        return Job(whole).session(self.trial.stall.session) if self.trial.stall and many else whole
+        return Views(whole).session(self.trial.stall.session) if self.trial.stall and many else whole
 
     @property
     def said(self) -> str:

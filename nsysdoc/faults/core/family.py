@@ -41,8 +41,9 @@ class Retry(NamedTuple):
 @dataclass(frozen=True)
 class StallKind:
     name: str
-    needs_nsys: bool  # it could not exist without nsys, so no run without nsys is needed
-    retry_limits: Callable[[Retry], dict[str, float]]  # shorter time limits for later trials
+    needs_nsys: bool = False  # it could not exist without nsys, so no run without nsys is needed
+    retry_limits: Callable[[Retry], dict[str, float]] = lambda _: {}  # shorter time limits for later trials
+    work_goes_on: bool = False  # something of the user's may well be at work meanwhile, so --timeout does not apply
 
 
 @dataclass(frozen=True)
@@ -111,10 +112,9 @@ class Family:
     log_hints: dict[str, str] = field(default_factory=dict)  # a pattern for a log's last line, and what it may mean
     printed: list[Printed] = field(default_factory=list)
 
-    def stall(
-        self, name: str, *, needs_nsys: bool = False, retry_limits: Callable[[Retry], dict[str, float]] = lambda _: {}
-    ) -> str:
-        self.stall_kinds.append(StallKind(name, needs_nsys, retry_limits))
+    def stall(self, name: str, **fields: Any) -> str:
+        """`fields` are those of StallKind."""
+        self.stall_kinds.append(StallKind(name, **fields))
         return name
 
     def in_session(self, conditions: Conditions) -> Conditions:

@@ -1,0 +1,143 @@
+"""What `profile` and `watch` say when a job stalls or a run goes wrong. What that takes is imported only then."""
+
+import contextlib
+import dataclasses
+import shutil
+from collections.abc import Sequence
+from pathlib import Path
+
+from msgspec.structs import replace
+
+from nsysdoc.bundle.format import Packing, Written
+from nsysdoc.cli.voice import say
+from nsysdoc.config import Settings
+from nsysdoc.errors import BundleError
+from nsysdoc.faults.core.catalog import stall_kind
+from nsysdoc.host import folders
+from nsysdoc.host.inherited import Interrupts
+from nsysdoc.model.record import Record
+from nsysdoc.model.trial import Report, ReportState, Trial
+from nsysdoc.nsys.line import join
+
+
+class Trouble:
+    def __init__(
+        self,
+        settings: Settings,
+        scratch: Path | None,
+        packing: Packing,
+        interrupts: Interrupts,
+        timeout: float | None,
+        carried: Sequence[str],
+    ) -> None:
+        """`carried` are the user's options that `diagnose` needs too."""
+        self._settings, self._scratch, self._packing, self._interrupts = settings, scratch, packing, interrupts
+        self._timeout, self._carried = timeout, carried
+        self._written: Written | None = None
+
+    def has_news(self, record: Record) -> bool:
+        """False where nsys refused to start the app, has said why, and no rule knows more."""
+        from nsysdoc.experiment.history import History
+
+        trial = record.trials[0]
+        refused = bool(trial.exit_code) and not trial.app_started and not trial.cut_short
+        return not refused or bool(History(record, self._settings).matches(trial))
+
+    def warn(self, record: Record, ended_nsys: bool) -> None:
+        """Of a stall in a job that runs on."""
+        from nsysdoc.experiment.verdict import diagnose
+
+        if ended_nsys:
+            self.report(record)
+            say("that nsys has been ended; the rest of your command runs on")
+        elif stall := record.trials[0].stall:
+            answer = diagnose(record, self._settings)
+            places = [
+                f"{one.who} {one.does}{f' at {one.file}:{one.line} in {one.function}' * bool(one.file)}"
+                for one in answer.stuck[:3]
+            ]
+            causes = places or [cause.title for cause in answer.findings[:1] if cause.id != "unexplained"]
+            seen = f"for {stall.held:.0f} s {stall.phase.when}{': ' * bool(causes)}{'; '.join(causes)}."
+            if stall_kind(stall.kind).work_goes_on:
+                say(f"nsys has been in trouble {seen} Your program is left running.")
+            else:
+                waiting = (
+                    f"Waiting up to {self._timeout:g} s."
+                    if self._timeout
+                    else "It is left running; --timeout would end it."
+                )
+                say(f"no progress {seen} {waiting}")
+            written = self._pack(record)
+            say(f"bundle: {written.path}" if isinstance(written, Written) else f"no bundle: {written}")
+
+    def report(self, record: Record, saved: Sequence[str] = (), *, troubled: bool = True) -> Trial:
+        """Returns the trial, with its report if one could be made after all. `saved` are all the job's reports."""
+        from nsysdoc.cli.present import show_bundle
+        from nsysdoc.experiment.next_step import diagnose_words
+        from nsysdoc.experiment.verdict import diagnose
+        from nsysdoc.render.terminal import Screen
+
+        record, report = self._with_report(_with_facts(record))
+        trial, screen = record.trials[0], Screen(stderr=True)
+        written = self._pack(record)
+        if troubled:
+            screen.line()
+            screen.answer(diagnose(record, self._settings))
+            screen.line()
+            screen.field("Report", [_whereabouts(report, record)] * bool(record.command.nsys), width=8)
+            if report and report.state is ReportState.STREAM_ONLY:
+                target = report.path.removesuffix(".qdstrm") + ".nsys-rep"
+                screen.line(join(["QdstrmImporter", "-i", report.path, "-o", target]), "cyan", indent=2)
+            elif not trial.cut_short and (trial.stall or not (report and report.size)):
+                screen.field("Next", ["find the cause by experiment, and a command that works:"], width=8)
+                screen.line(join(diagnose_words(record, self._settings, self._carried, saved)), "cyan", indent=2)
+        show_bundle(screen, written)
+        return replace(trial, report=report)
+
+    def _with_report(self, record: Record) -> tuple[Record, Report | None]:
+        from nsysdoc.run.rescue import convert
+
+        trial = record.trials[0]
+        if (report := trial.report) and report.state in (ReportState.STREAM_ONLY, ReportState.DAMAGED):
+            output = folders.with_room_for(record.host.output, report.size)
+            record = replace(record, host=replace(record.host, output=output))
+        if report and report.state is ReportState.STREAM_ONLY and not trial.cut_short:
+            report = convert(report.path, record.host, self._interrupts.fd, say) or report
+        if self._packing.include_report and self._scratch and report and report.size:
+            with contextlib.suppress(OSError):
+                (self._scratch / "reports").mkdir()
+                shutil.copy(report.path, self._scratch / "reports")
+        return record, report
+
+    def _pack(self, record: Record) -> Written | BundleError:
+        """One run leaves one bundle: a later one takes the place of the earlier."""
+        from nsysdoc.commands.pack import try_pack
+
+        written = try_pack(record, self._settings, self._scratch, self._packing)
+        if isinstance(written, Written):
+            if (earlier := self._written) and earlier.safe == written.safe:
+                with contextlib.suppress(OSError):
+                    written = dataclasses.replace(written, path=written.path.replace(earlier.path))
+            self._written = written
+        return written
+
+
+def _with_facts(record: Record) -> Record:
+    from nsysdoc.host.facts import SlowFacts
+
+    if not record.command.nsys:
+        return record
+    with SlowFacts(record.host.nsys.path, record.host.environment) as facts:
+        return replace(record, host=facts.added_to(record.host, 1.0))
+
+
+def _whereabouts(report: Report | None, record: Record) -> str:
+    version = record.host.nsys.version
+    if report is None or report.state is ReportState.MISSING:
+        return "none was written"
+    return {
+        ReportState.GOOD: f"saved as {report.path}",
+        ReportState.ELSEWHERE: f"it is at {report.path}, not at {record.host.output.path}",
+        ReportState.DAMAGED: f"{report.path} does not open",
+        ReportState.STREAM_ONLY: f"only raw data, in {report.path}. Convert it anywhere with nsys {version}:",
+    }[report.state]

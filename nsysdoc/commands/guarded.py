@@ -1,0 +1,40 @@
+"""What `profile` and `watch` have in common: following a job to its end, and ending it if that was decided."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+
+from nsysdoc.config import Settings
+from nsysdoc.model.record import Record
+from nsysdoc.model.recording import Action
+from nsysdoc.model.trial import Trial
+from nsysdoc.run.ending import end_gently
+from nsysdoc.run.front import Front
+from nsysdoc.run.job import Job
+from nsysdoc.run.policies.guard import Guard
+
+STALLED, NO_REPORT = 124, 125
+
+
+@dataclass(frozen=True)
+class Watching:
+    scratch: Path | None
+    settings: Settings
+    front: Front
+    say: Callable[[str], None]
+    warn: Callable[[Record, bool], None]  # of a stall in a job that runs on; and whether that nsys was ended
+    timeout: float | None = None
+    last: float | None = None
+    cure: bool = False
+
+
+def ended_by_us(trial: Trial) -> bool:
+    events = trial.recording.events if trial.recording else ()
+    return any(event.action in (Action.GAVE_UP, Action.TIMED_OUT) for event in events)
+
+
+def end_job(job: Job, guard: Guard, watching: Watching) -> None:
+    """Gently, unless the user has given up on it."""
+    if guard.ends_job:
+        end_gently(job, watching.front, watching.say, watching.settings.limits.rewrite)
+    job.kill()

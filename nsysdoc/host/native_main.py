@@ -1,0 +1,185 @@
+"""Prints the native stacks of some threads of one process as JSON. It runs as `python -I -S`, apart from nsysdoc.
+
+    native_main.py PID TID[:stop|:pause]...
+
+A thread that waits in the kernel is not touched: /proc gives its stack pointer and its memory. Stopping it would end an
+epoll_wait, or a socket call with a timeout, with EINTR. A thread marked `:stop` is stopped alone if it runs, and one
+marked `:pause` whatever it does, for as long as it takes to copy its registers and its stack. elfutils' libdw then
+unwinds the copy.
+"""
+
+import contextlib
+import ctypes
+import errno
+import json
+import os
+import platform
+import re
+import struct
+import sys
+from collections.abc import Iterator
+from ctypes import CFUNCTYPE, POINTER, byref, c_bool, c_char_p, c_int, c_long, c_uint64, c_void_p
+from typing import NamedTuple
+
+MAX_FRAMES, _STACK_BYTES, _MAX_GUESSES = 48, 1 << 18, 24
+_IS_X86 = platform.machine() == "x86_64"
+_FP, _SP = (6, 7) if _IS_X86 else (29, 31)  # as DWARF numbers them
+_ARM_LINK = 30
+_X86_ORDER = (10, 12, 11, 5, 13, 14, 4, 19, 9, 8, 7, 6, 3, 2, 1, 0)  # where ptrace has each of DWARF's
+_X86_RESULT, _X86_CALL, _X86_PC, _RESTART = 10, 15, 16, 514
+_DETACH, _GET, _SET, _SEIZE, _INTERRUPT, _WAIT_ALL = 17, 0x4204, 0x4205, 0x4206, 0x4207, 0x40000000
+_LAST_FRAME = re.compile(r"_PyEval_EvalFrame.*|start_thread|__libc_start.*|_*clone3?|main")
+
+_libc = ctypes.CDLL(None, use_errno=True)
+_libc.ptrace.argtypes = (c_long, c_long, c_void_p, c_void_p)
+
+
+class Thread(NamedTuple):
+    pc: int
+    registers: dict[int, int]
+    stack: bytes
+
+
+def _waiting(pid: int, tid: int, memory: int) -> Thread | None:
+    def where() -> list[str]:
+        with open(f"/proc/{pid}/task/{tid}/syscall") as file:
+            return file.read().split()
+
+    if len(fields := where()) < 3:
+        return None
+    sp, pc = (int(field, 16) for field in fields[-2:])
+    stack = os.pread(memory, _STACK_BYTES, sp)
+    return Thread(pc, {_SP: sp}, stack) if where()[-2:] == fields[-2:] else None
+
+
+def _stopped(tid: int, memory: int) -> Thread | None:
+    if _libc.ptrace(_SEIZE, tid, None, None):
+        return None
+    _libc.ptrace(_INTERRUPT, tid, None, None)
+    status = os.waitpid(tid, _WAIT_ALL)[1]
+    words = (c_uint64 * 34)()
+    vector = (c_uint64 * 2)(ctypes.addressof(words), ctypes.sizeof(words))
+    try:
+        if _libc.ptrace(_GET, tid, 1, vector):
+            return None
+        # It may have entered such a call just now. The kernel then starts that again, as it does for most others.
+        if _IS_X86 and c_long(words[_X86_CALL]).value >= 0 and c_long(words[_X86_RESULT]).value == -errno.EINTR:
+            words[_X86_RESULT] = -_RESTART
+            _libc.ptrace(_SET, tid, 1, vector)
+        registers = dict(enumerate((words[index] for index in _X86_ORDER) if _IS_X86 else words[:32]))
+        return Thread(words[_X86_PC if _IS_X86 else 32], registers, os.pread(memory, _STACK_BYTES, registers[_SP]))
+    finally:  # a signal may have come first, and must not be lost
+        _libc.ptrace(_DETACH, tid, None, 0 if status >> 16 else os.WSTOPSIG(status))
+
+
+class Unwinder:
+    def __init__(self, pid: int) -> None:
+        self._pid, self._thread = pid, Thread(0, {}, b"")
+        self._names: dict[int, tuple[str, str]] = {}
+        dw = self._dw = ctypes.CDLL("libdw.so.1")
+        dw.dwfl_begin.restype = dw.dwfl_addrmodule.restype = c_void_p
+        dw.dwfl_module_addrinfo.restype = dw.dwfl_module_info.restype = c_char_p
+        find = CFUNCTYPE(c_int, c_void_p, c_void_p, c_char_p, c_uint64, c_void_p, c_void_p)
+        self._functions = (  # the library keeps pointers to these
+            find(self._find_file),
+            CFUNCTYPE(c_int)(lambda: -1),  # no separate debug files
+            CFUNCTYPE(c_int)(lambda: 0),  # no list of threads
+            CFUNCTYPE(c_bool)(lambda: True),
+            CFUNCTYPE(c_bool, c_void_p, c_uint64, POINTER(c_uint64))(self._read_word),
+            CFUNCTYPE(c_bool, c_void_p)(self._set_registers),
+        )
+        pointers = [ctypes.cast(function, c_void_p) for function in self._functions]
+        self._tables = (c_void_p * 4)(*pointers[:2]), (c_void_p * 6)(*pointers[2:])
+        self._session = c_void_p(dw.dwfl_begin(self._tables[0]))
+        dw.dwfl_linux_proc_report(self._session, pid)
+        dw.dwfl_report_end(self._session, None, None)
+        dw.dwfl_attach_state(self._session, None, pid, self._tables[1], None)
+
+    def frames(self, tid: int, thread: Thread) -> list[tuple[str, str]]:
+        """Each function and its file, innermost first, as far as Python's interpreter or the thread's start."""
+        first = self._unwound(tid, thread)
+        attempts = (self._unwound(tid, guess) for guess in self._with_frame_pointers(thread))
+        return first if _is_whole(first) else next(filter(_is_whole, attempts), first)
+
+    def _with_frame_pointers(self, thread: Thread) -> Iterator[Thread]:
+        """/proc does not give that register. It points at a saved one on the stack, beside a return address."""
+        sp, words = thread.registers[_SP], struct.unpack_from(f"{min(len(thread.stack) // 8, 4096)}Q", thread.stack)
+        pairs = ((sp + 8 * index, words[index], words[index + 1]) for index in range(len(words) - 1))
+        records = (pair for pair in pairs if 0 < pair[1] - pair[0] < _STACK_BYTES and self._module(pair[2]))
+        for _, (address, _, link) in zip(range(0 if _FP in thread.registers else _MAX_GUESSES), records, strict=False):
+            yield thread._replace(registers={_SP: sp, _FP: address} | ({} if _IS_X86 else {_ARM_LINK: link}))
+
+    def _unwound(self, tid: int, thread: Thread) -> list[tuple[str, str]]:
+        found: list[tuple[str, str]] = []
+
+        def on_frame(frame: int) -> int:
+            pc, is_innermost = c_uint64(), c_bool()
+            if not self._dw.dwfl_frame_pc(c_void_p(frame), byref(pc), byref(is_innermost)) or not self._module(
+                pc.value
+            ):
+                return 1
+            found.append(self._name(pc.value - (not is_innermost)))
+            return len(found) >= MAX_FRAMES or _is_whole(found)
+
+        self._thread = thread
+        self._dw.dwfl_getthread_frames(self._session, tid, CFUNCTYPE(c_int, c_void_p)(on_frame), None)
+        return found
+
+    def _module(self, address: int) -> c_void_p:
+        return c_void_p(self._dw.dwfl_addrmodule(self._session, c_uint64(address)))
+
+    def _name(self, address: int) -> tuple[str, str]:
+        if address not in self._names:
+            module, offset, symbol = self._module(address), c_uint64(), (c_uint64 * 3)()
+            name = self._dw.dwfl_module_addrinfo(module, c_uint64(address), byref(offset), symbol, None, None, None)
+            file = self._dw.dwfl_module_info(module, *[None] * 7) or b""
+            function = _demangled(name) if name and offset.value < symbol[2] else ""
+            self._names[address] = function, os.fsdecode(os.path.basename(file))
+        return self._names[address]
+
+    def _find_file(self, module: int, data: int, name: bytes, base: int, path: int, elf: int) -> int:
+        with contextlib.suppress(OSError):  # as the process sees it, which may be in another container
+            return os.open(b"/proc/%d/root%s" % (self._pid, name), os.O_RDONLY | os.O_NONBLOCK)
+        arguments = (c_void_p(module), c_void_p(data), name, c_uint64(base), c_void_p(path), c_void_p(elf))
+        return int(self._dw.dwfl_linux_proc_find_elf(*arguments)) if name.startswith(b"[vdso") else -1
+
+    def _read_word(self, _session: int, address: int, result: "ctypes._Pointer[c_uint64]") -> bool:
+        offset = address - self._thread.registers[_SP]
+        if is_known := 0 <= offset <= len(self._thread.stack) - 8:
+            result[0] = struct.unpack_from("Q", self._thread.stack, offset)[0]
+        return is_known
+
+    def _set_registers(self, state: int) -> bool:
+        for number, value in self._thread.registers.items():
+            self._dw.dwfl_thread_state_registers(c_void_p(state), number, 1, byref(c_uint64(value)))
+        self._dw.dwfl_thread_state_register_pc(c_void_p(state), c_uint64(self._thread.pc))
+        return True
+
+
+def _is_whole(frames: list[tuple[str, str]]) -> bool:
+    return any(_LAST_FRAME.fullmatch(function) for function, _ in frames[-1:])
+
+
+def _demangled(name: bytes) -> str:
+    with contextlib.suppress(OSError):
+        demangle = ctypes.CDLL("libstdc++.so.6").__cxa_demangle
+        demangle.restype = c_char_p
+        name = (name.startswith(b"_Z") and demangle(name.partition(b"@")[0], None, None, byref(c_int()))) or name
+    return name.decode(errors="replace")
+
+
+def _main(pid: int, wanted: list[str]) -> dict[int, list[tuple[str, str]]]:
+    unwinder, memory, stacks = Unwinder(pid), os.open(f"/proc/{pid}/mem", os.O_RDONLY), {}
+    for word in wanted:
+        tid, _, how = word.partition(":")
+        with contextlib.suppress(OSError, OverflowError):
+            thread = _waiting(pid, int(tid), memory)
+            if how == "pause" or (how == "stop" and thread is None):
+                thread = _stopped(int(tid), memory) or thread
+            if thread:
+                stacks[int(tid)] = unwinder.frames(int(tid), thread)
+    return stacks
+
+
+if __name__ == "__main__":
+    print(json.dumps(_main(int(sys.argv[1]), sys.argv[2:])))

@@ -1,0 +1,13 @@
+"""Waiting on descriptors, whatever their numbers: select refuses any above 1023."""
+
+import select
+from collections.abc import Iterable
+
+
+def ready(descriptors: Iterable[int | None], seconds: float | None, *, to_write: bool = False) -> list[int]:
+    """Those that can be read, or written, within so long. None among them stands for no descriptor."""
+    poller = select.poll()
+    for descriptor in descriptors:
+        if descriptor is not None:
+            poller.register(descriptor, select.POLLOUT if to_write else select.POLLIN)
+    return [descriptor for descriptor, _ in poller.poll(None if seconds is None else max(seconds, 0) * 1000)]

@@ -1,0 +1,1 @@
+"""Starting, signalling and ending jobs, and saving their reports."""

@@ -1,0 +1,57 @@
+"""Opening a trial's report, to see that it can be read and that it holds what the app did."""
+
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+from msgspec.structs import replace
+
+from nsysdoc.errors import TraceError
+from nsysdoc.host import reports
+from nsysdoc.model.terms import Finding
+from nsysdoc.model.trial import Report, ReportState
+from nsysdoc.run.source_ranges import unseen_ranges
+from nsysdoc.trace import completeness
+from nsysdoc.trace.completeness import Watched
+from nsysdoc.trace.export import opened
+
+MAX_SIZE = 200 << 20  # a larger report takes too long to export, and is checked only for being whole
+_KEPT_RANGES = 100
+_TIMEOUT = 60.0
+
+
+def look_inside(
+    report: Report,
+    nsys: str,
+    environment: Mapping[str, str],
+    watched: Watched,
+    scratch: Path,
+    wake: int,
+    forking_app: Sequence[str] = (),
+) -> Report:
+    if report.state is not ReportState.GOOD:
+        return report
+    if report.size > MAX_SIZE:
+        return _with(report, tuple(completeness.feared(watched)))
+    database = scratch / "contents.sqlite"
+    try:
+        if problem := reports.export(nsys, Path(report.path), database, environment, _TIMEOUT, wake):
+            # Any other trouble is the exporter's own, and says nothing about the report.
+            return (
+                replace(report, state=ReportState.DAMAGED, detail=problem) if "Exportation error" in problem else report
+            )
+        with opened(database, report.path) as export:
+            census, ranges = export.census(), export.named_ranges()
+    except TraceError:
+        return report
+    finally:
+        database.unlink(missing_ok=True)
+    findings = tuple(completeness.missing_data(census, watched))
+    unseen = unseen_ranges(forking_app, [one.name for one in ranges])
+    report = replace(
+        report, kernels=sum(census.kernels.values()), ranges=tuple(ranges[:_KEPT_RANGES]), unseen_ranges=unseen
+    )
+    return _with(report, findings)
+
+
+def _with(report: Report, findings: tuple[Finding, ...]) -> Report:
+    return replace(report, complete=completeness.is_complete(findings), findings=findings)

@@ -1,0 +1,256 @@
+"""The policy of `profile` and `watch`: the job behaves as it would alone, and no report is lost.
+
+A program that lives is ended only by --timeout, or as a server that nsysdoc drives. An nsys that is proven to hang
+before its program has begun, or after that has ended, is ended by itself, and the rest of the job runs on.
+"""
+
+import math
+import signal
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from msgspec.structs import replace
+
+from nsysdoc.config import Limits
+from nsysdoc.faults.core.catalog import stall_kind
+from nsysdoc.faults.core.detector import Status
+from nsysdoc.faults.outliving import is_kept_alive
+from nsysdoc.faults.standstill import TIMEOUT
+from nsysdoc.host import polling
+from nsysdoc.model.process import Role, Sample
+from nsysdoc.model.recording import Action, Recording
+from nsysdoc.model.terms import Phase
+from nsysdoc.model.trial import Stall
+from nsysdoc.model.views import NO_SESSION
+from nsysdoc.nsys import flags
+from nsysdoc.observe.pace import Pace
+from nsysdoc.run.front import Front
+from nsysdoc.run.job import Job
+from nsysdoc.run.job_control import JobControl
+from nsysdoc.run.session import NsysSession
+from nsysdoc.run.session_states import State
+from nsysdoc.run.signals import Ending, SignalRelay, skip_symbols
+from nsysdoc.stacks.standstill import Stillness
+
+CPU_SHARE = 1 / 300  # of one core, for sampling
+GRACE = 3.0  # seconds that a program gets to obey a signal, before the report is saved without it
+SERVER_TIMEOUT = 20.0  # of standstill, for a server that nsysdoc waits on
+_EXIT_SECONDS = 2.0  # a program that is still there so long after its signal lives on
+_GLANCE = 0.1  # a large job is sampled seldom, and an nsys may come and go in between
+# Ending a job is graver than ending a trial, so each proof must hold for longer.
+_PROOF, _LOST_SIGNAL, _STUCK = 3.0, 1.0, 10.0
+_NEVER = 1e9
+_IDLE_LIMITS = (
+    *("lock", "helper", "startup_idle", "startup", "orphans", "network", "report_idle"),
+    *("quiet", "waiting", "serving", "stuck", "in_step"),
+)
+
+
+def guard_limits(limits: Limits, timeout: float | None) -> Limits:
+    limits = replace(limits, stuck=max(limits.stuck, _STUCK), waiting=max(limits.waiting, _STUCK))
+    shortened = {name: min(getattr(limits, name), timeout) for name in _IDLE_LIMITS} if timeout else {}
+    proof, lost_signal = max(limits.proof, _PROOF), max(limits.lost_signal, _LOST_SIGNAL)
+    return replace(limits, **shortened, proof=proof, lost_signal=lost_signal, busy_orphans=_NEVER, busy=_NEVER)
+
+
+def guard_pace(*spans: float | None) -> Pace:
+    """`spans` are what the user asked to have measured, such as --timeout."""
+    precision = min(filter(None, spans), default=math.inf) / 2
+    return Pace(first=1.0, interval=1.0, share=1 / 400, native_after=5.0, precision=precision)
+
+
+def does_nothing(status: Status) -> bool:
+    """A job that only sleeps, or a rank that only waits for others elsewhere. Not one whose ranks await a sleeper."""
+    if (still := status.progress.still) is None:
+        return False
+    asleep = not still.uses_cpu and not any(thread.process.listens for thread in still.threads)
+    return still.kind is Stillness.ELSEWHERE or (still.kind is Stillness.SLEEPING and asleep)
+
+
+@dataclass(frozen=True)
+class GuardOptions:
+    say: Callable[[str], None]
+    warn: Callable[[Recording, bool], None]  # of a stall in a job that runs on; and whether that nsys was ended
+    timeout: float | None = None
+    last: float | None = None
+    is_rank: bool = False
+    drives_server: bool = False  # nsysdoc waits for it to answer, and so a standstill must end that wait
+    on_sample: Callable[[Status], None] = lambda status: None
+
+
+class Guard:
+    def __init__(self, job: Job, front: Front, options: GuardOptions) -> None:
+        self._job, self._front, self._options = job, front, options
+        self.relay = SignalRelay(job, front, options.say, options.last)
+        self._control = JobControl(front.foreground, job, front) if front.foreground else None
+        self._warned_of: set[str] = set()
+        self._saved_after: dict[int, Ending] = {}
+        self._told: set[tuple[str, int]] = set()
+        self._symbols_skipped: dict[int, float] = {}
+        self._doomed: list[NsysSession] = []  # to be ended once their reports are saved
+        self._untold_since: float | None = None
+        self.ended_sessions: list[NsysSession] = []
+        self.ends_job = False  # it is to be ended once its reports are saved
+        self.has_told = False  # of the nsys that was ended
+
+    def wait(self, cost: float) -> bool:
+        job, sample, ending = self._job, self._job.sample, self.relay.ending
+        urgent = job.is_saving or job.keeper.exit_code is not None or (ending and sample.at - ending.at < 5 * GRACE)
+        hurry = urgent or self._options.drives_server or any(one.phase.before_app for one in sample.sessions)
+        at_leisure = max(0.5, job.pace.spacing(cost, CPU_SHARE))
+        seconds = max(_GLANCE, (20 if urgent else 60) * cost) if hurry or not sample.number else at_leisure
+        if job.keeper.exit_code is not None:
+            polling.ready([self._front.fd], seconds)
+        deadline = time.monotonic() + seconds
+        while (left := deadline - time.monotonic()) > 0 and job.keeper.exit_code is None:
+            job.keeper.wait(left if job.own else min(left, _GLANCE), wake=self._front.fd)
+            if self._control:
+                self._control.follow()
+            if self._front.noted or (not job.own and job.logs.tells_of_new_nsys()):
+                break
+        return True
+
+    def act(self, status: Status) -> bool:
+        job, signalled = self._job, self.relay.ending
+        job.advance(status)
+        job.keep_logs_small()
+        self._options.on_sample(status)
+        self._tell_news(status)
+        if not self.relay.handle(status):
+            job.observer.note(Action.CUT_SHORT)
+            return False
+        if self.relay.ending and not signalled and self._waits_for_peers(status):
+            job.observer.note(Action.INTERRUPTED)
+        job.pace.over = self.ends_job or bool(job.own and job.own.state is not State.OPEN)
+        if self.ends_job:
+            return self._awaits_reports(status, job.open_sessions)
+        for one in [one for one in self._doomed if not self._awaits_reports(status, [one])]:
+            self._end_session(one)
+        if job.is_done:
+            return bool(self.relay.held) or job.may_start_nsys
+        self._judge(status)
+        for one in job.open_sessions if self.relay.ending and not (self.relay.held or self.ends_job) else ():
+            self._after_signal(one, status)
+        return not self.ends_job or self._awaits_reports(status, job.open_sessions)
+
+    def _waits_for_peers(self, status: Status) -> bool:
+        """A launcher ends all ranks once one has given up. Where the others stood then is half of the answer."""
+        still = status.progress.still
+        return self._options.is_rank and not self.ends_job and bool(still and still.seconds >= _PROOF)
+
+    def _judge(self, status: Status) -> None:
+        stalls = [stall for stall in status.stalls if self._matters(stall)]
+        for stall in stalls:
+            session = self._job.sessions.get(stall.session)
+            lives, late = _program_lives(session.view if session else status.sample), self._is_late(stall)
+            if late or (self.relay.abandoned if lives else stall.proven or self.relay.ending):
+                return self._give_up(status, None if late or lives else session, Action.GAVE_UP)
+        timeout = self._options.timeout
+        if timeout and status.stop and status.stop.held >= timeout and does_nothing(status) and not self._is_timed():
+            return self._give_up(status, None, Action.TIMED_OUT, status.stop.held)
+        if stalls and stalls[0] == status.stall and stalls[0].kind not in self._warned_of:
+            self._warned_of.add(stalls[0].kind)
+            self._options.warn(self._job.observer.as_if(Action.LEFT), False)
+        return None
+
+    def _matters(self, stall: Stall) -> bool:
+        """Not of a session that is being saved or has lost its CLI, nor of a program that --duration will end."""
+        if stall.session == NO_SESSION:
+            return not self._is_timed() and not (self._job.own and self._job.own.is_saving)
+        one = self._job.sessions.get(stall.session)
+        judged = one and one.state in (State.OPEN, State.SAVED) and not one.states.lost_cli and one not in self._doomed
+        return bool(judged) and not (stall.phase.in_app and self._is_timed())
+
+    def _is_timed(self) -> bool:
+        timed = any(flags.seconds_of(one.call.command, "duration") for one in self._job.open_sessions)
+        return timed and not self._options.drives_server
+
+    def _is_late(self, stall: Stall) -> bool:
+        may_be_working = stall_kind(stall.kind).work_goes_on or (stall.kind == TIMEOUT and not stall.phase.before_app)
+        timeout = self._options.timeout or (SERVER_TIMEOUT if self._options.drives_server else None)
+        return timeout is not None and stall.held >= timeout and not may_be_working
+
+    def _give_up(self, status: Status, only: NsysSession | None, action: Action, held: float = 0.0) -> None:
+        self._job.observer.note(action, held)
+        self._save_and_end(status, only, f"the job is stuck {status.sample.phase.when}; saving the report")
+
+    def _save_and_end(self, status: Status, only: NsysSession | None, news: str) -> None:
+        job = self._job
+        sessions = [only] if only else job.open_sessions
+        if any(one.has_data for one in sessions):
+            self._options.say(news)
+        job.save(sessions, may_end_program=True, keep=self.relay.seconds_to_keep(status))
+        if only and only is not job.own:
+            self._doomed.append(only)
+        else:
+            self.ends_job = True
+
+    def _awaits_reports(self, status: Status, sessions: list[NsysSession]) -> bool:
+        """One that nsys had begun by itself is given up once it stalls, but for a symbol server, which is skipped."""
+        awaited, stalls = False, {stall.session: stall for stall in reversed(status.stalls)}
+        for one in (one for one in sessions if one.is_saving):
+            stall = stalls.get(one.id)
+            if stall and one.id not in self._symbols_skipped and skip_symbols(self._job, stall):
+                self._symbols_skipped[one.id] = status.sample.at
+            skipping = status.sample.at - self._symbols_skipped.get(one.id, -math.inf) < _STUCK
+            awaited |= one.state is not State.OPEN or not stall or skipping
+        return awaited
+
+    def _end_session(self, session: NsysSession) -> None:
+        self._job.kill(session)
+        self._doomed.remove(session)
+        if not self.ended_sessions and not self.relay.ending:
+            self._untold_since = self._job.sample.at
+        self.ended_sessions.append(session)
+
+    def _after_signal(self, one: NsysSession, status: Status) -> None:
+        """Steps in where a signal that should have ended a session has not."""
+        ending, view, lingers = self.relay.ending, one.view, flags.lingers(one.call.command)
+        assert ending
+        waited, command_runs = view.at - ending.at, self._job.keeper.exit_code is None
+        if one in self._doomed or one.states.lost_cli:
+            return
+        if one.state is State.SAVED and waited > _EXIT_SECONDS:
+            if lingers or not one.program:  # nsys would wait on, and collect nothing
+                if status.seconds_in_phase > GRACE and one is self._job.own:
+                    self.ends_job = True
+            elif command_runs and not (self.relay.abandoned or one.states.failed):
+                self._saved_after[one.id] = ending
+                self._options.say(f"the program lives on, so all that it does from now on goes into {one.collect_on()}")
+        elif one.state is State.OPEN and waited > GRACE and ending != self._saved_after.get(one.id):
+            # A program may go on after Ctrl-C, but after SIGTERM comes SIGKILL; and orphans never got the signal.
+            orphaned = view.phase is Phase.APP_EXIT and status.seconds_in_phase > GRACE and view.living(Role.APP)
+            news = "the program is still running; saving the report now"
+            if view.phase.before_app and (one is self._job.own or not command_runs):
+                self._give_up(status, one, Action.GAVE_UP)
+            elif orphaned or (self.relay.abandoned and lingers and view.phase.in_app):
+                self._save_and_end(status, one, news)
+            elif one.program and one.has_data and (ending.number != signal.SIGINT or not command_runs):
+                self._options.say(news)
+                self._job.save([one], may_end_program=False, keep=self.relay.seconds_to_keep(status))
+
+    def _tell_news(self, status: Status) -> None:
+        job = self._job
+        for one in job.sessions.values():
+            if not self._options.drives_server and (problem := one.start_result()):
+                self._options.say(f"nsys would not collect on: {problem}")
+            if one.states.forced:
+                lacks = "the kernels that it had not yet flushed, which may be all" if one.unflushed else "its end"
+                text = f"nsys could not stop while the program was blocked, so that was ended. The report lacks {lacks}"
+                self._tell_once(text, one.id)
+        running = [one for one in job.open_sessions if one.owes_report and one.program and not one.is_saving]
+        if running and not (job.own or self.relay.ending or self.ends_job) and job.keeper.exit_code is not None:
+            self._tell_once("the command has ended; waiting for its nsys runs. Ctrl-C saves their reports")
+        if self._untold_since is not None and status.sample.at - self._untold_since > GRACE and not job.is_done:
+            self._untold_since, self.has_told = None, True
+            self._options.warn(job.observer.recording(), True)
+
+    def _tell_once(self, text: str, session: int = NO_SESSION) -> None:
+        if (text, session) not in self._told:
+            self._told.add((text, session))
+            self._options.say(text)
+
+
+def _program_lives(view: Sample) -> bool:
+    return not view.phase.before_app and not all(map(is_kept_alive, view.living(Role.APP)))

@@ -1,0 +1,195 @@
+"""The one keeper of an nsys session, whoever has started it: it reads the signs, and carries out the orders."""
+
+import itertools
+import math
+import os
+import signal
+import time
+from typing import NamedTuple
+
+from nsysdoc.config import default_settings
+from nsysdoc.faults.core.detector import Status
+from nsysdoc.host import installs
+from nsysdoc.host.keeper import ShortCommand
+from nsysdoc.host.log_folder import unlogged
+from nsysdoc.model.command import Command
+from nsysdoc.model.process import Process, Role, Sample
+from nsysdoc.model.terms import Phase
+from nsysdoc.model.views import Views
+from nsysdoc.nsys import flags, layout, line, output
+from nsysdoc.nsys.log import LogReader
+from nsysdoc.observe.cuda import has_context, is_recording
+from nsysdoc.observe.nvlog import NvlogProbe
+from nsysdoc.observe.tree import Tree
+from nsysdoc.run.session_states import Order, SessionStates, Signs, State
+
+_STOP_DELAY = 1.0  # from our decision until nsys has the data; --keep counts back from there
+# A capture range that is armed again after a stop does not always fire, and would then cost the second report.
+_NOT_FOR_START = ("output", "session", "session-new", "help", "force-overwrite", *flags.WINDOW)
+
+
+class NsysCall(NamedTuple):
+    """How a session's nsys was started."""
+
+    command: Command
+    environment: dict[str, str]
+    nsys: str  # what to run for `stop` and its like
+    folder: str = ""
+    argv: tuple[str, ...] = ()
+    by_path: bool = False
+
+    @classmethod
+    def seen(
+        cls, argv: tuple[str, ...], environment: dict[str, str], nsys: str, folder: str, *, by_path: bool
+    ) -> "NsysCall":
+        command = Command(argv[0], *flags.parse(argv[2:]), verb=argv[1])
+        return cls(command, environment, nsys, folder, argv, by_path)
+
+
+class NsysSession:
+    def __init__(self, number: int, call: NsysCall, tree: Tree, logs: NvlogProbe) -> None:
+        """`number` is the pid of its CLI."""
+        self.id, self.call, self._tree, self._logs = number, call, tree, logs
+        self.states = SessionStates()
+        self.began = time.time()
+        self.environment = call.environment  # a stop must have the session's own TMPDIR
+        self.view = Sample(0.0, Phase.PREFLIGHT)
+        self.name = ""
+        self.said = ""  # by the latest stop
+        self.unflushed: list[int] = []  # the processes that had a CUDA context when it was last stopped
+        self._signs = Signs(0.0)
+        self._pending: tuple[Order, ShortCommand] | None = None
+        self._start: ShortCommand | None = None
+        self._results = 0  # reports that were finished before the stop
+
+    @property
+    def state(self) -> State:
+        return self.states.state
+
+    @property
+    def log(self) -> LogReader:
+        return self._logs.reader_of(self.id)
+
+    @property
+    def program(self) -> Process | None:
+        """Its first process, while that runs. It leads a process group of its own."""
+        return None if self.view.phase.before_app else layout.primary(self.view, self.log.app_pid)
+
+    @property
+    def has_data(self) -> bool:
+        return self.state is State.OPEN and self._signs.has_data
+
+    @property
+    def is_saving(self) -> bool:
+        """A report is being written, by our doing or not."""
+        by_itself = self.state is not State.OVER and (self._signs.writing or self._signs.importer)
+        return self.state in (State.STOPPING, State.ORPHANED) or bool(by_itself and not self.states.failed)
+
+    @property
+    def owes_report(self) -> bool:
+        """It collects or writes, or still will."""
+        waits = self.log.state in ("Launched", "DelayedCollection")
+        idle = self.state is State.SAVED or (waits and self.call.command.verb == "launch" and not self.is_saving)
+        return self.state is not State.OVER and not (idle and self._signs.cli and self._signs.program)
+
+    @property
+    def is_flushed(self) -> bool:
+        """Whether a signal can no longer cost the program's CUDA data."""
+        began = self.view.phase is Phase.REPORT or not self.log.phase
+        return self.state is not State.STOPPING or (began and not any(map(is_recording, self.unflushed)))
+
+    def cuda_users(self) -> list[int]:
+        traced = line.traces_cuda(self.call.command, default_settings())
+        return [app.pid for app in self.view.living(Role.APP) if traced and has_context(app.pid)]
+
+    def advance(self, status: Status, *, cli_runs: bool, cli_finished: bool = False) -> None:
+        """Call it at every sample. `cli_runs` covers a CLI that this sample is too old to show."""
+        sample = status.sample
+        self.view = view = Views(sample).sessions().get(self.id) or Sample(sample.at, self.view.phase)
+        if self.state is State.OVER:
+            return
+        self.name = self.name or (layout.session_of(view) if view.having(Role.AGENT) else "")
+        log, has_cli = self.log, cli_runs or bool(view.living(Role.CLI))
+        answer = self._collect()
+        unfinished = log.phase is Phase.REPORT and log.results == self._results and log.state != "Shutdown"
+        self._signs = Signs(
+            sample.at,
+            cli=has_cli,
+            agent=bool(self.name and view.living(Role.AGENT)),
+            program=bool(view.living(Role.APP)),
+            importer=bool(view.living(Role.IMPORTER)),
+            began=not (log.phase or view.phase).before_app or not (log.phase or view.having(Role.LAUNCHER, Role.CLI)),
+            has_data=log.has_data if log.phase else not cli_finished and (view.phase.in_app or not has_cli),
+            writing=unfinished if log.phase and has_cli else None,
+            stalled=any(one.session == self.id and one.phase is Phase.REPORT for one in status.stalls),
+            finished=cli_finished or log.facts().finished,
+            asking=self._pending is not None,
+            answer=answer,
+            cpu=sum(process.cpu for process in view.living(Role.AGENT, Role.IMPORTER)),
+        )
+        self._carry_out(self.states.advance(self._signs))
+
+    def save(self, *, may_end_program: bool = False, keep: float | None = None) -> None:
+        """Have the report written, if there is anything to write. `keep` is how many of the last seconds go in."""
+        words = [] if keep is None else [f"--keep={math.ceil(keep + _STOP_DELAY)}"]
+        self._carry_out(self.states.save(self._signs, may_end_program=may_end_program), *words)
+
+    def start(self, *words: str) -> None:
+        self.states.resume()
+        self._start, self._results = self._command("start", *words), self.log.results
+
+    def start_result(self) -> str | None:
+        """Why nsys would not start collecting; empty if it did. None while that is not known, or once it is told."""
+        if not (self._start and self._start.done()):
+            return None
+        (code, said), self._start = self._start.finish(0), None
+        return (said.strip()[-200:] or f"exit {code}") if code else ""
+
+    def collect_on(self) -> str:
+        """Into a file beside the first report, with the user's flags for sampling. Returns its path."""
+        command, first = self.call.command, next(iter(self.log.facts().reports), "report")
+        names = (f"{first.removesuffix(output.SUFFIX)}.part{number}" for number in itertools.count(2))
+        name = next(name for name in names if not os.path.exists(name + output.SUFFIX))
+        taken = set(installs.known_flags(installs.full_path(self.call.nsys, self.environment), "start"))
+        kept = (flag for flag in (*command.flags, *command.filed) if flag.name in taken - {*_NOT_FOR_START})
+        self.start("-o", output.literal(name), *(f"--{flag.name}={flag.value}" for flag in kept))
+        return name + output.SUFFIX
+
+    def kill_program(self) -> None:
+        for app in self.view.living(Role.APP):
+            self._tree.signal(app.pid, signal.SIGKILL)
+
+    def close(self) -> None:
+        """End the commands that were sent to it. A shutdown gets a moment to finish."""
+        if self._pending:
+            self._pending[1].finish(3.0 if self._pending[0] is Order.SHUT_DOWN else 0.0)
+        if self._start:
+            self._start.finish(0)
+        self._pending = self._start = None
+
+    def _collect(self) -> str:
+        """The session's state, if a listing has just come back with it."""
+        if not (self._pending and self._pending[1].done()):
+            return ""
+        (order, command), self._pending = self._pending, None
+        text = command.finish(0).text
+        self.said = text if order is Order.STOP else self.said
+        return next((row.state for row in layout.listed_sessions(text) if row.name == self.name), "")
+
+    def _carry_out(self, order: Order | None, *words: str) -> None:
+        if order is Order.END_PROGRAM:
+            self.kill_program()
+        elif order is Order.CANCEL:
+            self._collect()
+            self.close()
+        elif order is Order.ASK:
+            self._pending = order, ShortCommand([self.call.nsys, "sessions", "list"], unlogged(self.environment))
+        elif order is Order.SHUT_DOWN:
+            self._pending = order, self._command("shutdown")
+        elif order is Order.STOP:
+            self.close()
+            self.unflushed, self._results = self.cuda_users(), self.log.results
+            self._pending = order, self._command("stop", *words)
+
+    def _command(self, verb: str, *words: str) -> ShortCommand:
+        return ShortCommand([self.call.nsys, verb, f"--session={self.name}", *words], unlogged(self.environment))

@@ -1,0 +1,147 @@
+"""Setting the stage for one trial: the planned command with only a log added and the report moved, and its streams."""
+
+import contextlib
+import os
+import tempfile
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import TYPE_CHECKING, NamedTuple
+
+from msgspec.structs import replace
+
+from nsysdoc.config import Settings
+from nsysdoc.host import folders
+from nsysdoc.host.background import threads_refused
+from nsysdoc.host.inherited import inherited
+from nsysdoc.host.log_folder import prepare_log, unlogged
+from nsysdoc.model.command import Changes, Command, Edit
+from nsysdoc.model.record import Host, OutputState, Record
+from nsysdoc.model.trial import Plan
+from nsysdoc.nsys import flags, line, output, shim
+from nsysdoc.nsys.shown import shim_for
+from nsysdoc.observe.printed import OUTPUTS
+from nsysdoc.run.launch import Call
+from nsysdoc.run.sigterm_guard import sigterm_guard
+
+if TYPE_CHECKING:
+    from nsysdoc.host.terminal import Terminal
+
+
+def nsys_call(
+    command: Command, plan: Plan, host: Host, folder: Path, reports: Path, stack: contextlib.ExitStack
+) -> tuple[list[str], dict[str, str]]:
+    """The argv and environment. Logs go to `folder`; what the plan's changes need lasts as long as `stack`."""
+    reports.mkdir(parents=True)
+    if command.verb == "launch":  # a session of that name may be the user's, and running
+        ours, theirs = flags.spell("session-new", f"nsysdoc-{os.getpid()}-{folder.name}"), ("session", "session-new")
+    else:
+        ours, theirs = flags.spell("output", _moved_output(command, plan, host, reports)), ("output", "output")
+    moved = replace(command, flags=(ours, *(flag for flag in command.flags if flag.name not in theirs)))
+    built = line.build(moved, plan.changes, host.environment, host.spare_folder)
+    own = str(stack.enter_context(folders.scratch(built.folder_in))) if built.folder_in else ""
+    argv, env = _furnished(built, host.environment, own)
+    return argv, env | {"NVLOG_CONFIG_FILE": str(prepare_log(folder, full=plan.full_log))}
+
+
+class Staged(NamedTuple):
+    environment: dict[str, str]
+    journal: Path
+    reports_at: str
+
+    def unstaged(self, inner: Mapping[str, str]) -> dict[str, str]:
+        """The environment that nsys would have got without nsysdoc."""
+        own = unlogged(inner)
+        shims = self.environment["PATH"].partition(":")[0]
+        return own | ({"PATH": own["PATH"].replace(f"{shims}:", "")} if "PATH" in own else {})
+
+
+def outer_call(
+    record: Record, plan: Plan, settings: Settings, folder: Path, reports: Path, stack: contextlib.ExitStack
+) -> Staged:
+    """For a command that starts nsys itself. Only in the first trial do its reports go where it says."""
+    assert record.command.outer
+    reports.mkdir(parents=True)
+    moved = output.literal(str(reports)) if record.trials else ""
+    made = shim_for(record, plan.changes, settings, moved)
+    own = stack.enter_context(folders.scratch(made.built.folder_in))
+    _furnished(made.built, {}, str(own))
+    script, journal = own / shim.PLACE, own / "calls"
+    for new in (script.parent, journal):
+        new.mkdir()
+    text = shim.without_nsys() if plan.is_control else shim.noting(made.text, str(journal))
+    script.write_bytes(os.fsencode("\n".join((*text, ""))))
+    script.chmod(0o755)
+    typed = (word.partition("=") for word in record.command.outer.assignments)
+    environment = inherited().environment | {name: value for name, _, value in typed}
+    environment["PATH"] = f"{script.parent}:{environment.get('PATH', os.defpath)}"
+    environment["NVLOG_CONFIG_FILE"] = str(prepare_log(folder, full=plan.full_log))
+    return Staged(environment, journal, moved and f"{reports}/report_%p_%n{output.SUFFIX}")
+
+
+def users_call(
+    command: Command,
+    environment: Mapping[str, str],
+    changes: Changes = (),
+    scratch: Path | None = None,
+    *,
+    server: bool,
+) -> Call:
+    """For the user's own run. `command` has the changes to its flags already."""
+    command = flags.held_back(command) if server else command
+    guarded = sigterm_guard(command.app, environment)
+    built = line.build(replace(command, app=guarded.app), changes, environment, str(scratch or ""))
+    # A TMPDIR of its own is the program's too, and so is never removed.
+    own = tempfile.mkdtemp(prefix="nsys-", dir=built.folder_in) if built.folder_in else ""
+    return Call(*_furnished(built, environment, own), guarded.signals)
+
+
+def _furnished(built: line.Line, environment: Mapping[str, str], folder: str) -> tuple[list[str], dict[str, str]]:
+    for name in built.empty_files:
+        Path(folder, name).touch()
+    for name in built.stubs:
+        Path(folder, name).symlink_to("/bin/false")
+    return built.resolve(environment, folder)
+
+
+def with_open_stacks(environment: dict[str, str]) -> dict[str, str]:
+    folders = (str(Path(__file__).with_name("open_stacks")), environment.get("PYTHONPATH", ""))
+    return environment | {"PYTHONPATH": ":".join(filter(None, folders)), "NSYSDOC_READER": str(os.getpid())}
+
+
+def _moved_output(command: Command, plan: Plan, host: Host, reports: Path) -> str:
+    """The user's file name, patterns and all, in a folder of ours that is given the state of theirs."""
+    own = output.literal(str(reports))
+    if not host.output.path:
+        return f"{own}/{output.DEFAULT}"
+    pattern = command.value("output", output.DEFAULT)
+    asked = folders.output_of(command, host.environment, command.outer.folder if command.outer else "")
+    made = any(change.edit is Edit.MKDIR and change.name == os.path.dirname(asked.path) for change in plan.changes)
+    if asked.state is OutputState.UNWRITABLE or (
+        asked.state is OutputState.NO_FOLDER and (asked.varying_folder or not made)
+    ):
+        return f"{own}/missing/{os.path.basename(pattern)}"
+    name = os.path.basename(pattern)
+    if "/" in output.expand(name, host.environment, host.name):  # a variable holds the folder
+        name = output.literal(os.path.basename(asked.path))
+    if asked.state is OutputState.EXISTS:
+        (reports / os.path.basename(asked.path)).touch()
+    return f"{own}/{name}"
+
+
+@contextlib.contextmanager
+def streams(
+    folder: Path, inputs: dict[int, int], *, has_nsys: bool
+) -> Iterator[tuple[dict[int, int], "Terminal | None"]]:
+    """Files rather than pipes, which orphans would hold open; a terminal where the user has one."""
+    descriptors = dict(inputs)
+    with contextlib.ExitStack() as files:
+        for target, name in enumerate(OUTPUTS, 1):
+            # Under nsys the app's output is a pipe, so the control must be buffered likewise.
+            if not (os.isatty(target) and has_nsys) or threads_refused():
+                descriptors[target] = files.enter_context((folder / name).open("ab")).fileno()
+        if descriptors.keys() >= {0, 1, 2}:
+            yield descriptors, None
+        else:
+            from nsysdoc.host.terminal import Terminal
+
+            yield descriptors, Terminal(folder / OUTPUTS[os.isatty(2) and not os.isatty(1)])
