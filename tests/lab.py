@@ -163,7 +163,7 @@ class Lab:
         shutil.copy(JOBS / "server.py", self.cwd)
         self.url = f"http://127.0.0.1:{(port := free_port())}"
         self.health = ["--health", f"{self.url}/health"]
-        self.script("ask", f"exec python -c \"import urllib.request as u; u.urlopen('{self.url}/$1')\"")
+        self.script("ask", f"exec python -c \"import urllib.request as u; u.urlopen('{self.url}/$1').read()\"")
         return ["python", "server.py", "--port", str(port), *modes]
 
     def engine(self, name):

@@ -161,7 +161,7 @@ def test_an_engine_without_its_profiler_is_told_so(lab):
 
 def test_the_window_counts_from_the_first_request_of_a_slow_client(lab):
     server = lab.server()
-    ran = profile(lab, *lab.health, "-d", "4", "--load", "sleep 9; ask one; sleep 8; ask late", *server)
+    ran = profile(lab, *lab.health, "-d", "4", "--load", "sleep 9; ask one & sleep 9; ask late", *server)
     assert (ran.code, lab.ranges("r.nsys-rep")) == (0, ["one"])
 
 

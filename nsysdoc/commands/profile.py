@@ -136,6 +136,7 @@ def _follow(job: Job, guard: Guard, driver: "ServerDriver | None", watching: Wat
 
         job.observer.follow(window := ServerWindow(guard, job, driver, watching.say))
         driver.close()
+        job.observer.sample()  # with how far it has come
         return window.is_complete
     finally:
         guard.relay.release()

@@ -18,8 +18,8 @@ family.log_hints["Embedded Python Version"] = "Next, nsys runs df and loads NVML
 
 
 def helpers_of(sample: Sample) -> list[Process]:
-    """Not a wrapper script that runs nsys."""
-    wrappers = {cli.ppid for cli in sample.having(Role.CLI)}
+    """Not a wrapper script that runs nsys, nor what an importer runs."""
+    wrappers = {cli.ppid for cli in sample.having(Role.CLI)} if not sample.living(Role.IMPORTER) else set()
     return [helper for helper in sample.living(Role.HELPER) if wrappers and helper.pid not in wrappers]
 
 

@@ -48,6 +48,12 @@ class KeeperLink:
         with contextlib.suppress(OSError):
             self.channel.sendall(bytes([number]), socket.MSG_NOSIGNAL)
 
+    def signal_group(self, number: int) -> None:
+        """The command's own process group, for as long as the command runs."""
+        if self.child and self.exit_code is None:
+            with contextlib.suppress(OSError):
+                os.killpg(self.child, number)
+
     def _listen(self, seconds: float, wake: int | None = None) -> bool:
         """Take what the keeper has to say. False once it is gone."""
         if self.channel.fileno() not in polling.ready([self.channel.fileno(), wake], seconds):

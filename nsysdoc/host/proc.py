@@ -5,7 +5,7 @@ import contextlib
 import os
 import socket
 import sys
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from typing import NamedTuple
 
 _TICK = os.sysconf("SC_CLK_TCK")
@@ -160,6 +160,13 @@ def tcp_sockets(pid: int) -> dict[str, Socket]:
         for row in map(str.split, read(f"/proc/{pid}/net/{table}").split("\n")[1:-1]):
             found[f"socket:[{row[9]}]"] = Socket(_address(row[1]), _address(row[2]), row[3] == "0A")
     return found
+
+
+def connections_to(ports: Collection[str]) -> set[tuple[str, str]]:
+    """Both ends of each, in our network namespace. One that was closed in good order stays for a minute."""
+    rows = (row.split() for table in ("tcp", "tcp6") for row in read(f"/proc/net/{table}").split("\n")[1:-1])
+    ends = ((_address(row[1]), _address(row[2])) for row in rows if row[3] != "0A")
+    return {(min(pair), max(pair)) for pair in ends if any(end.rpartition(":")[2] in ports for end in pair)}
 
 
 def accepted_connections() -> int:

@@ -13,6 +13,8 @@ from nsysdoc.model.trial import LogFacts
 from nsysdoc.nsys.log import LogReader, exec_error
 from nsysdoc.observe.probe import Occasion
 
+_OF_NSYS = re.compile(r"\|quadd_(daemon|process_launcher|agent\|)")  # in the first line of a log
+
 
 class _Followed:
     def __init__(self, path: Path) -> None:
@@ -38,7 +40,7 @@ class NvlogProbe:
         self._own_session = own_session
         self._logs: dict[int, _Followed] = {}
         self._listed: set[str] = set()
-        self._written: set[str] = set()
+        self._kept: set[str] = set()
 
     def __call__(self, sample: Sample, occasion: Occasion) -> Sample:
         if self.folder and takes_no_more(self.folder):  # a log that stops would make nsys seem to have stopped
@@ -75,12 +77,14 @@ class NvlogProbe:
         return any(proc.read(f"/proc/{_pid_of(Path(name))}/comm") == "nsys\n" for name in new)
 
     def remove_unused(self) -> None:
-        """Every process under nsys opens a log, and only nsys's own write to it."""
-        for name in self._listed - self._written:
-            with contextlib.suppress(OSError):
-                if (path := Path(self.folder or "", name)).stat().st_size:
-                    self._written.add(name)
-                elif not proc.lives(_pid_of(path)):
+        """Every process under nsys opens a log. Those of the program's that have ended say nothing of use."""
+        for path in (Path(self.folder or "", name) for name in self._listed - self._kept):
+            if proc.lives(_pid_of(path)):
+                continue
+            if _OF_NSYS.search(proc.read(str(path), 1)[:200]):
+                self._kept.add(path.name)
+            else:
+                with contextlib.suppress(OSError):
                     path.unlink()
 
     def final_facts(self) -> LogFacts:

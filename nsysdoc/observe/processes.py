@@ -138,6 +138,12 @@ def _with_sockets(processes: list[Process]) -> dict[int, Process]:
     table = proc.tcp_sockets(asked[0].pid) if asked else {}
     held = {p.pid: [table[name] for name in proc.open_files(p.pid).values() if name in table] for p in asked}
     inside = {socket.local for sockets in held.values() for socket in sockets}
+    if any(
+        one.remote not in inside and not one.listening for p in asked if p.role is Role.AGENT for one in held[p.pid]
+    ):
+        # An agent also talks to each `nsys stop` and its like, which may be anybody's.
+        others = (pid for pid in proc.pids() if proc.read(f"/proc/{pid}/comm") == "nsys\n" and pid not in held)
+        inside |= {table[name].local for pid in others for name in proc.open_files(pid).values() if name in table}
     found = {}
     for process in asked:
         sockets = held[process.pid]

@@ -64,6 +64,7 @@ class Job:
         if nsys_command:
             self.own = self._add(keeper.child, NsysCall(nsys_command, dict(environment), nsys_command.nsys))
         self._done_at: float | None = None
+        self._killed: set[int] = set()  # by us
 
     @property
     def sample(self) -> Sample:
@@ -121,7 +122,7 @@ class Job:
     def as_trial(self, trial: Trial, exit_code: int | None, recording: Recording | None = None) -> Trial:
         """With all that was observed, and all that follows from it."""
         seconds, recording = round(self.observer.elapsed, 2), recording or self.observer.recording()
-        agents = {agent.pid for sample in recording.samples for agent in sample.having(Role.AGENT)}
+        agents = {agent.pid for sample in recording.samples for agent in sample.having(Role.AGENT)} - self._killed
         fatal = next((number for pid, number in self.keeper.killed.items() if pid in agents), 0)
         trial = replace(trial, seconds=seconds, exit_code=exit_code, agent_signal=fatal)
         return replayed(replace(trial, log=self.logs.final_facts(), recording=recording))
@@ -138,6 +139,7 @@ class Job:
             if not only:
                 self.keeper.close()
             for process in frozen.processes if only else ():
+                self._killed.add(process.pid)
                 self.tree.signal(process.pid, signal.SIGKILL)
 
     def release(self) -> None:

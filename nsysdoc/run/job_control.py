@@ -26,7 +26,7 @@ class JobControl:
         number, job.keeper.stopped_by = job.keeper.stopped_by, 0
         if number in (signal.SIGTTIN, signal.SIGTTOU) and self._foreground.lend(group):
             self._asked_during, self._is_held = sessions, False
-            job.tree.signal(group, signal.SIGCONT, group=True)
+            job.keeper.signal_group(signal.SIGCONT)
         elif number == signal.SIGSTOP:
             self._is_held = True
         elif number:

@@ -39,7 +39,9 @@ class ServerDriver:
         self._sample = Sample(0.0, Phase.PREFLIGHT)
         self._command: Keeper | None = None
         self._client: Client | None = None
-        self._accepted = 0  # connections, when the load began
+        self._ports = {str(web.local_port(script.health))} - {"0"}
+        self._accepted = 0  # this and `_connections`: as a load over TCP began
+        self._connections: set[tuple[str, str]] | None = None
 
     def probes(self, outputs: Sequence[Path] = ()) -> list[Probe]:
         pattern = re.compile(self.script.ready, re.MULTILINE)
@@ -50,10 +52,14 @@ class ServerDriver:
         return self._client is not None and self._client.idle_for < _DYING
 
     @property
+    def is_untouched(self) -> bool:
+        """Whether the load is certain to have sent nothing: no connection at all was made on this machine."""
+        return self._connections is not None and 0 < self._accepted == proc.accepted_connections()
+
+    @property
     def awaits_first_request(self) -> bool:
-        """Whether the load is known to have sent nothing. Any new connection on this machine may be its first."""
-        over_tcp = self.script.load and not self.script.health.startswith(web.UNIX)
-        return bool(over_tcp) and 0 < self._accepted == proc.accepted_connections()
+        """Whether no request of the load has been seen. A brief one that ends in a reset can be missed."""
+        return self._connections is not None and proc.connections_to(self._ports) <= self._connections
 
     def all_steps(self) -> Steps:
         yield from self.get_ready()
@@ -78,7 +84,8 @@ class ServerDriver:
 
     def load(self) -> Steps:
         if self.script.load:
-            self._accepted = proc.accepted_connections()
+            if self._ports and not self.script.health.startswith(web.UNIX):
+                self._accepted, self._connections = proc.accepted_connections(), proc.connections_to(self._ports)
             yield from self._run(Stage.LOAD, self.script.load)
 
     def finish(self) -> Steps:
@@ -103,6 +110,7 @@ class ServerDriver:
 
     def _probe(self, sample: Sample, occasion: Occasion) -> Sample:
         self._sample = sample
+        self._ports |= {address.rpartition(":")[2] for app in sample.having(Role.APP) for address in app.listens}
         return replace(sample, ready=self.state.stage is not Stage.STARTING, serving=self.state)
 
     def _listens(self) -> bool:

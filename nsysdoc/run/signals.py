@@ -46,7 +46,7 @@ class SignalRelay:
             if number in PASSED_ON:
                 job.keeper.signal(number)
             elif number in OF_THE_TERMINAL:
-                job.tree.signal(job.keeper.child, number, group=True)
+                job.keeper.signal_group(number)
             elif not self._on_ending(number, status):
                 return False
         flushed = self.held and all(one.is_flushed for one in job.open_sessions)

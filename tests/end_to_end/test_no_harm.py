@@ -158,7 +158,7 @@ def test_watch_keeps_no_file_for_each_process(lab):
 
 @pytest.mark.recorded
 def test_a_slow_report_of_a_program_that_ignores_sigterm_is_healthy(lab):
-    lab.with_importer("""exec sh -c 'case $* in *qdstrm*) sleep 23;; esac; exec "$0" "$@"' "$REAL" "$@" """)
+    lab.with_importer('case $* in *qdstrm*) sleep 23;; esac; exec $REAL "$@"')
     lab.app(
         f"import signal, time; signal.signal({int(signal.SIGTERM)}, signal.SIG_IGN)\nwhile 1: print(); time.sleep(0.1)"
     )

@@ -88,9 +88,9 @@ class ServerWindow:
         """Collection is on before the first request can come. What a slow client leaves in front of it is cut off."""
         opened_at = quiet_until = self._status.sample.at
         while self._driver.awaits_first_request and not load_is_over():
-            quiet_until = self._status.sample.at
+            quiet_until = self._status.sample.at if self._driver.is_untouched else quiet_until
             yield
-        idled = not delay and not self._driver.awaits_first_request and quiet_until - opened_at > _LEAD_IN
+        idled = not delay and not self._driver.is_untouched and quiet_until - opened_at > _LEAD_IN
         if delay:
             yield from pause(delay, load_is_over)
             if load_is_over():
