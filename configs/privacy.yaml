@@ -19,6 +19,9 @@ secret_names: >-
   (?<![a-z])(pw|pat|pin|otp|sas|jwt|creds?)(?![a-z]|[-_]mem)|credential|(?<!mon)key(?!word|frame|board|point)|
   auth(?!or(?!i[sz]))|bearer|cookie|private|signature|dsn|webhook|conn(ection)?[-_.]?str|access[-_.]?code
 
+# An option with such a name may well hold a password, a login or a host. Only short numbers, paths and loopback stay.
+doubtful_names: -[pPkK]|(?i:(.*[-_.])?(user(name)?|account|host(name)?s?|addr(ess)?|endpoint|server|url|nodelist))
+
 # Values too common to hunt for in running text. They are still masked beside their variable's name.
 common_values: >-
   true|false|none|null|default|enabled?|disabled?|unlimited|primary|python[\d.]*|nsys|nvidia|profile|linux|x86_64|aarch64|
@@ -38,6 +41,8 @@ tokens:
   - AIza[\w-]{35}
   - eyJ[\w-]{8,2000}\.[\w-]{8,8000}\.[\w-]*
   - '-----BEGIN [A-Z ]{0,20}PRIVATE KEY-----[\s\S]{0,8000}?(?:-----END [A-Z ]{0,20}PRIVATE KEY-----|\Z)'
+  - '(?<![A-Za-z\d+/])(?:[A-Za-z\d+/]{60,76}\r?\n){1,200}[A-Za-z\d+/]*=*(?!\S)'
+  - '(?<![\w-])[\da-f]{8}(?:-[\da-f]{4}){3}-[\da-f]{12}'
   - 'earer ([\w.~+/=-]{12,})'
   - 'asic ([A-Za-z0-9+/]{11,}=+|(?=[A-Za-z]*\d)[A-Za-z0-9+/]{12,})'
   - ' -u ["'']?[\w.@-]{1,64}:((?!\d+\b|/)[^\s"'']{4,200})'

@@ -35,10 +35,12 @@ def diagnose(
     ready: str | None = None,
     warm_up: str | None = None,
     load: str | None = None,
-    bundle: FilePath | None = ".",
+    bundle: FilePath | None = "",
     max_size: str = "4MB",
     redact: Iterable[str] = (),
     include_report: bool = False,
+    include_output: bool = False,
+    list_masked: bool = False,
     progress: Progress = None,
 ) -> Diagnosis:
     """Run `command` under nsys, name the cause of any fault, verify a fix and write a bundle.
@@ -69,7 +71,9 @@ def diagnose(
         observe,
         [Path(path) for path in ([keep] if isinstance(keep, str) else keep)],
     )
-    packing = _packing(bundle, max_size, redact, include_report)
+    packing = _packing(
+        bundle, max_size, redact, include_report=include_report, include_output=include_output, list_masked=list_masked
+    )
     return interruptibly(lambda interrupts: carry_out(request, packing, _listener(progress), interrupts))
 
 
@@ -77,9 +81,10 @@ def check(
     *,
     gpu: bool = False,
     nsys: FilePath | None = None,
-    bundle: FilePath | None = ".",
+    bundle: FilePath | None = "",
     max_size: str = "4MB",
     redact: Iterable[str] = (),
+    list_masked: bool = False,
     progress: Progress = None,
 ) -> CheckResult:
     """Say whether this machine is fit to profile. A bundle is written only if it is not.
@@ -89,7 +94,7 @@ def check(
     from nsysdoc.commands.check import check_machine
     from nsysdoc.host.interruptible import interruptibly
 
-    packing = _packing(bundle, max_size, redact)
+    packing = _packing(bundle, max_size, redact, list_masked=list_masked)
     return interruptibly(lambda interrupts: check_machine(_nsys(nsys), packing, _listener(progress), interrupts, gpu))
 
 
@@ -153,8 +158,10 @@ def _nsys(given: FilePath | None) -> str | None:
     return os.fspath(given) if given else os.environ.get("NSYSDOC_NSYS") or None
 
 
-def _packing(bundle: FilePath | None, max_size: str, redact: Iterable[str], reports: bool = False) -> Packing | None:
-    return None if bundle is None else packing_of(Path(bundle), str(max_size), _texts(redact), reports)
+def _packing(bundle: FilePath | None, max_size: str, redact: Iterable[str], **switches: bool) -> Packing | None:
+    if bundle is None:
+        return None
+    return packing_of(Path(bundle) if bundle else None, str(max_size), _texts(redact), **switches)
 
 
 def _listener(progress: Progress) -> Listener:

@@ -263,7 +263,9 @@ class Lab:
 
     def diagnose(self, *command, options=(), stdin=None):
         """The answer, once all that must hold of any diagnosis has been checked."""
-        ran = self.nsysdoc("diagnose", "--json", *options, "--", *(command or ("python", "main.py")), stdin=stdin)
+        ran = self.nsysdoc(
+            "diagnose", "--json", "--bundle=.", *options, "--", *(command or ("python", "main.py")), stdin=stdin
+        )
         assert ran.code in (0, 1), ran.err
         answer = ran.json
         print(
@@ -282,8 +284,8 @@ class Lab:
         assert not any(TOKEN.encode() in data for data in members(self.cwd / answer["bundle"]).values())
         return answer
 
-    def attach(self, pid):
-        ran = self.nsysdoc("attach", "--json", pid)
+    def attach(self, pid, *options):
+        ran = self.nsysdoc("attach", "--json", "--bundle=.", *options, pid)
         assert ran.code in (0, 1), ran.err
         print(json.dumps({key: ran.json[key] for key in ("summary", "stuck", "stuck_context", "trials")}, indent=1))
         assert (ran.code, ran.json["bundle_safe"]) == (ran.json["verdict"] != "healthy", True)

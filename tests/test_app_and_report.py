@@ -233,7 +233,8 @@ def test_nsys_launcher_is_killed(lab):
 
 
 def test_a_second_profiler_is_noted(lab):
-    answer = lab.diagnose("echo", "CUPTI_ERROR_MULTIPLE_SUBSCRIBERS_NOT_SUPPORTED (39)")
+    lab.app("print('CUPTI_ERROR_MULTIPLE_SUBSCRIBERS_NOT_SUPPORTED (39)')")
+    answer = lab.diagnose()
     assert (answer["verdict"], ids(answer)) == ("healthy", ["two-profilers"])
 
 

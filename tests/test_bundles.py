@@ -42,7 +42,9 @@ def test_secrets_that_only_a_wrapper_script_holds(lab):
         "python main.py \\\n  --api-key asArgument7Lp\necho gone inScript44Wz; exit 1",
     )
     lab.app("import os, sys, time; print('401 for', os.environ['DB_PASSWORD'], *sys.argv[2:]); time.sleep(1)")
-    everything = b"".join(members(lab.cwd / lab.diagnose("run")["bundle"]).values()).decode()
+    everything = b"".join(
+        members(lab.cwd / lab.diagnose("run", options=["--include-output"])["bundle"]).values()
+    ).decode()
     assert "401 for <masked:DB_PASSWORD>" in everything
     assert [word for word in ("fromVault", "inScript", "asArgument") if word in everything] == []
 
@@ -68,7 +70,7 @@ def test_made_up_secrets_through_real_nsys(lab):
         "argvKey55Wm",
         "--token=t0k3n9Zz",
     ]
-    answer = lab.diagnose(*command, options=["--max-runs", "3", "--redact", r"ZEBRA-\d+"])
+    answer = lab.diagnose(*command, options=["--max-runs", "3", "--include-output", "--redact", r"ZEBRA-\d+"])
     files = members(lab.cwd / answer["bundle"])
     everything = b"".join(name.encode() + data for name, data in files.items()).decode()
     assert "DeviceEnvironment" in everything  # the full log is there
@@ -138,7 +140,7 @@ def bundle_of(tmp_path, log, packing=None, **environment):
 def test_long_logs_keep_head_and_tail_within_the_size(tmp_path):
 
     noise = random.Random(1)
-    log = "".join(f"{HEADER}line {n} {noise.getrandbits(256):x}\n" for n in range(30_000))
+    log = "".join(f"{HEADER}line {n} {' '.join(str(noise.getrandbits(32)) for _ in range(8))}\n" for n in range(30_000))
     written = bundle_of(tmp_path, log, Packing(tmp_path, 100_000))
     kept = members(written.path)["trials/01/nvlogs/nsight-sys-7.log"].decode()
     assert 30_000 < written.path.stat().st_size <= 100_000

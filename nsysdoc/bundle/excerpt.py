@@ -1,10 +1,9 @@
 """Reading a file that may be huge as masked text: its head and its tail, in constant memory."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import BinaryIO
 
-from nsysdoc.bundle.redact import Redactor
 from nsysdoc.nsys.log import HEADER
 
 CHUNK = 1 << 20
@@ -22,12 +21,12 @@ def shares(sizes: Sequence[int], total: int) -> list[int]:
     return [min(size, level) for size in sizes]
 
 
-def excerpt(path: Path, size: int, keep: int, redactor: Redactor) -> Iterator[bytes]:
+def excerpt(path: Path, size: int, keep: int, cleaned: Callable[[str], str]) -> Iterator[bytes]:
     with path.open("rb") as file:
         if keep >= size:
-            yield from _masked(file, size, redactor)
+            yield from _masked(file, size, cleaned)
             return
-        yield from _masked(file, keep // 2, redactor)
+        yield from _masked(file, keep // 2, cleaned)
         head = file.tell()
         # The tail starts at a whole line, and in a log at a whole record: a value needs its name beside it.
         file.seek(max(size - keep // 2, head))
@@ -37,7 +36,7 @@ def excerpt(path: Path, size: int, keep: int, redactor: Redactor) -> Iterator[by
                 file.seek(-len(line), 1)
                 break
         yield f"\n[nsysdoc left out {file.tell() - head} bytes here]\n".encode()
-        yield from _masked(file, size, redactor)
+        yield from _masked(file, size, cleaned)
 
 
 def _skip_line(file: BinaryIO) -> None:
@@ -45,9 +44,9 @@ def _skip_line(file: BinaryIO) -> None:
         pass
 
 
-def _masked(file: BinaryIO, end: int, redactor: Redactor) -> Iterator[bytes]:
+def _masked(file: BinaryIO, end: int, cleaned: Callable[[str], str]) -> Iterator[bytes]:
     def clean(raw: bytes) -> bytes:
-        return redactor.text(raw.decode(errors="surrogateescape")).encode(errors="backslashreplace")
+        return cleaned(raw.decode(errors="surrogateescape")).encode(errors="backslashreplace")
 
     lines: list[bytes] = []
     position, held = file.tell(), 0

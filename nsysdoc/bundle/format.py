@@ -33,10 +33,12 @@ class Manifest(msgspec.Struct, frozen=True):
 class Packing:
     """What the user may choose about a bundle."""
 
-    destination: Path = Path()  # a folder, or a file name that ends in .tar.gz
+    destination: Path | None = None  # a folder, or a name that ends in .tar.gz; None lets nsysdoc choose
     max_size: int = DEFAULT_MAX_SIZE
     patterns: Sequence[re.Pattern[str]] = ()
     include_report: bool = False
+    include_output: bool = False
+    list_masked: bool = False
 
 
 @dataclass(frozen=True)
@@ -45,5 +47,6 @@ class Written:
     size: int
     masked: dict[str, int]
     cuts: tuple[Cut, ...]
+    packing: Packing
     warnings: list[str] = field(default_factory=list)
     safe: bool = True

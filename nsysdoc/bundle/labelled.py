@@ -7,11 +7,11 @@ from typing import NamedTuple
 # All patterns are matched against lower-case text.
 _LABEL = re.compile(
     r"pass(?:word|wd|phrase)[\w.-]{0,30}|secret[\w.-]{0,30}|pass|pwd?|token|cred(?:ential)?s?|cookies?|jwt"
-    r"|auth(?:ori[sz]ation|enticate)?|key(?:(?<=[-_.?&]key)|(?<=apikey)|(?<=accesskey)|(?<=accountkey))s?"
+    r"|auth(?:ori[sz]ation|enticate)?|key(?:(?<=[-_.?&]key)|(?<=api key)|(?<=apikey)|(?<=accesskey)|(?<=accountkey))s?"
     r"|sig(?:nature|(?<=[?&]sig))|session_?id(?==\d*[a-z])|login(?=\()"
 )
 _NAME_BEFORE = re.compile(r"[\w.+-]*$")
-_ASSIGNS = re.compile(r"""(?:\\*["']\]?)?[ \t]*(?:: *str *=|=>|=(?!=)|:(?!:)|[|│](?= ))[ \t]*""")
+_ASSIGNS = re.compile(r"""(?:\\*["']\]?)?[ \t]*(?:: *str *=|=>|=(?!=)|:(?!:)|[|│](?= )|\.{3,}(?= ))[ \t]*""")
 _COLUMNS = re.compile(r"[ \t]{2,}|\t")
 _NEXT_WORD = re.compile(r"""["'], ?(?=["'][^-])| +(?!-)""")
 _QUOTED = re.compile(r"""[bfr]?(\\*["'])((?:[^\\\n]|\\.){0,2000}?)\1""")

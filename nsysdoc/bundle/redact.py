@@ -16,7 +16,9 @@ from msgspec.structs import replace
 from nsysdoc.bundle import network, own_words
 from nsysdoc.bundle.labelled import labelled
 from nsysdoc.bundle.record_secrets import secrets_of
-from nsysdoc.bundle.secrets import FRAGMENT, MIN_LENGTH, WORD, Encoded, Secret, encodings, is_harmless, policy
+from nsysdoc.bundle.secrets import FRAGMENT, MIN_LENGTH, WORD, Secret, encodings, is_harmless, policy
+from nsysdoc.bundle.wordlike import random_tokens
+from nsysdoc.model.printed import without_colours
 from nsysdoc.model.record import Record
 
 MASK = "<masked>"
@@ -31,8 +33,6 @@ _LOGGED = (
 _ENVIRONMENT_BLOB = re.compile(rf'DeviceEnvironment\s+Value: "({_QUOTED})"')
 _BLOB_ENTRY = re.compile(rf"(?:^|\\000){_NAME}=(.*?)(?=\\000|$)")
 _BINARY_BLOB = re.compile(rf' Data: "({_QUOTED})"')  # a serialised message, which may hold anything
-_WHITE_SPACE = dict.fromkeys(b" \t\r\n")
-_BREAK, _DIGIT = r"(?:\s|\\n){0,40}", r"[\w+/-]"
 _HOMES = re.compile(r"/(?:home|Users)/([\w.-]+)")
 _ESCAPE_BEFORE = re.compile(r"(?:^|[^A-Za-z0-9]|\\[0-7]{3}|\\[nrt]|%[0-9A-F]{2})$")
 
@@ -63,7 +63,6 @@ class Redactor:
         self._fragments: dict[str, str] = {}
         self._beside_name: dict[str, tuple[int, str]] = {}
         self._strong: set[str] = set()
-        self._encoded_forms: dict[Encoded, str] = {}
         self._domains = [name[1:] for name in aliases if name.startswith(".")]
         self._numbers: dict[str, dict[str, int]] = defaultdict(dict)
         self._seen: dict[str, str] = {}
@@ -72,7 +71,6 @@ class Redactor:
             alias = f"<masked:{secret.name}>" if re.fullmatch(r"[\w.-]{1,60}", secret.name, re.ASCII) else MASK
             forms = secret.forms()
             self._forms |= dict.fromkeys(forms, alias)
-            self._encoded_forms |= dict.fromkeys(secret.encoded(), alias)
             self._fragments |= dict.fromkeys(secret.fragments(), alias)
             self._strong |= forms if secret.is_credential or len(secret.value) >= 16 else set()
             for separator in ("=", " ") if secret.name.startswith("-") else ("=",):
@@ -91,7 +89,7 @@ class Redactor:
         return cls(secrets_of(record), aliases, patterns, own_words.phrases(record))
 
     def text(self, text: str) -> str:
-        parts, done = [], 0
+        text, parts, done = without_colours(text), [], 0
         for span in sorted(
             (span for span in self._spans(text) if span.end > span.start), key=lambda s: (s.start, -s.end)
         ):
@@ -151,6 +149,7 @@ class Redactor:
         for pattern in self._patterns:
             yield from (_Span(*found.span(), MASK) for found in pattern.finditer(text))
         yield from (_Span(found.start, found.end, MASK) for found in labelled(text))
+        yield from (_Span(*span, MASK) for span in random_tokens(text))
         yield from (_Span(*found.span(1), "<user>") for found in _HOMES.finditer(text))
 
     def _known(self, text: str) -> Iterator[_Span]:
@@ -170,21 +169,11 @@ class Redactor:
                 yield from _occurrences(
                     text, form, alias, whole_word=len(form) < MIN_LENGTH and form not in self._strong
                 )
-        yield from self._encoded(text)
         for word in set(WORD.findall(text)) if self._fragments else ():
             for offset in range(len(word) - FRAGMENT + 1):
                 if alias := self._fragments.get(word[offset : offset + FRAGMENT], ""):
                     for span in _occurrences(text, word, alias):
                         yield _Span(span.start + offset, span.start + offset + FRAGMENT, alias)
-
-    def _encoded(self, text: str) -> Iterator[_Span]:
-        """Encoders break their lines, so these are looked for in the text without its breaks."""
-        unbroken = text.replace("\\n", "").translate(_WHITE_SPACE) if self._encoded_forms else ""
-        for form, alias in self._encoded_forms.items():
-            if form.text in unbroken:
-                lead, trail = f"(?:{_DIGIT}{_BREAK}){{0,{form.lead}}}", f"(?:{_BREAK}{_DIGIT}){{0,{form.trail}}}"
-                pattern = lead + _BREAK.join(map(re.escape, form.text)) + trail
-                yield from (_Span(*found.span(), alias) for found in re.finditer(pattern, text))
 
     def _network(self, text: str) -> Iterator[_Span]:
         places = [("address", span) for span in network.addresses(text)]

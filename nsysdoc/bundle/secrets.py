@@ -1,6 +1,5 @@
 """What must not leave the machine, and the forms in which it may have been written down."""
 
-import base64
 import html
 import json
 import re
@@ -19,6 +18,7 @@ WORD = re.compile(rf"[A-Za-z0-9_+-]{{{FRAGMENT},}}")
 class _Policy(Strict, frozen=True):
     harmless_variables: tuple[str, ...]
     secret_names: str
+    doubtful_names: str
     common_values: str
     tokens: tuple[str, ...]
 
@@ -26,6 +26,7 @@ class _Policy(Strict, frozen=True):
 class Policy(NamedTuple):
     harmless: re.Pattern[str]
     secret_name: re.Pattern[str]
+    doubtful_name: re.Pattern[str]
     common: re.Pattern[str]
     tokens: tuple[re.Pattern[str], ...]
 
@@ -36,6 +37,7 @@ def policy() -> Policy:
     return Policy(
         re.compile("|".join(raw.harmless_variables)),
         re.compile(raw.secret_names.replace(" ", ""), re.IGNORECASE),
+        re.compile(raw.doubtful_names),
         re.compile(raw.common_values.replace(" ", ""), re.IGNORECASE),
         tuple(map(re.compile, raw.tokens)),
     )
@@ -43,12 +45,6 @@ def policy() -> Policy:
 
 def is_harmless(name: str) -> bool:
     return bool(policy().harmless.fullmatch(name))
-
-
-class Encoded(NamedTuple):
-    text: str
-    lead: int = 0  # so many characters before it also hold bits of the value
-    trail: int = 0
 
 
 class Secret(NamedTuple):
@@ -63,21 +59,9 @@ class Secret(NamedTuple):
         """The value, and each of its parts, in every way that nsys, a shell or an app is likely to write it."""
         return {form for piece in self._pieces() for form in encodings(piece) if len(form) >= self._shortest}
 
-    def encoded(self) -> set[Encoded]:
-        """The same in hexadecimal and base64."""
-        found = set()
-        for raw in (piece.encode(errors="surrogateescape") for piece in self._pieces()):
-            found |= {Encoded(raw.hex()), Encoded(raw.hex().upper())}
-            for skipped in range(3):  # inside longer base64, only the whole groups of three bytes are fixed
-                left = (len(raw) - skipped) % 3
-                for encode in (base64.b64encode, base64.urlsafe_b64encode):
-                    text = encode(raw[skipped : len(raw) - left]).decode()
-                    found.add(Encoded(text, skipped + bool(skipped), left + bool(left)))
-        return {form for form in found if len(form.text) >= FRAGMENT}
-
     @property
     def _shortest(self) -> int:
-        return MIN_SECRET_LENGTH if self.is_credential else MIN_LENGTH
+        return MIN_SECRET_LENGTH if self.is_credential or self.name.startswith("-") else MIN_LENGTH
 
     def _pieces(self) -> list[str]:
         pieces = {self.value, *(line.strip() for line in self.value.splitlines())}

@@ -10,6 +10,7 @@ import tarfile
 import tempfile
 import time
 from collections.abc import Iterable, Iterator, Mapping
+from functools import partial
 from pathlib import Path
 from typing import IO
 
@@ -19,6 +20,7 @@ from msgspec.structs import replace
 from nsysdoc.bundle import format, recordings
 from nsysdoc.bundle.excerpt import excerpt, shares
 from nsysdoc.bundle.format import Packing, Written
+from nsysdoc.bundle.output import OutputFilter
 from nsysdoc.bundle.redact import Redactor
 from nsysdoc.bundle.scan import surviving_values
 from nsysdoc.config import Settings
@@ -37,29 +39,30 @@ def write_bundle(
     record: Record, settings: Settings, scratch: Path | None, aliases: Mapping[str, str], packing: Packing
 ) -> Written:
     """`scratch` holds trials/NN/ with each trial's raw files, and reports/ if those are to go in."""
-    named = packing.destination.name.endswith((".tar.gz", ".tgz"))
-    folder = packing.destination.parent if named else packing.destination
+    destination = packing.destination or Path()
+    named = destination.name.endswith((".tar.gz", ".tgz"))
+    folder = destination.parent if named else destination
     rank = f"-rank{record.host.rank.rank}" if record.host.rank else ""
     stem = f"nsysdoc-{time.strftime('%Y%m%d-%H%M%S')}{rank}"
     redactor = Redactor.for_record(record, aliases, packing.patterns)
     try:
         folder.mkdir(parents=True, exist_ok=True)
-        descriptor, partial = tempfile.mkstemp(prefix=".nsysdoc-", suffix=".partial", dir=folder)
+        descriptor, draft = tempfile.mkstemp(prefix=".nsysdoc-", suffix=".partial", dir=folder)
         try:
             with open(descriptor, "w+b") as file:
-                contents = _Contents(stem, redactor.record(record), settings, scratch, redactor, packing)
+                contents = _Contents(stem, record, settings, scratch, redactor, packing)
                 cuts = contents.write_within_size(file)
                 os.fsync(file.fileno())
                 size = file.tell()
-            warnings = [f"it still holds {what}" for what in surviving_values(Path(partial), redactor)]
+            warnings = [f"it still holds {what}" for what in surviving_values(Path(draft), redactor)]
             warnings += ["its reports hold every variable and argument, unmasked"] if contents.reports else []
             if named:
-                stem = re.sub(r"\.(tar\.gz|tgz)$", "", packing.destination.name) + rank
-            os.chmod(partial, 0o600 if warnings else 0o644)
-            path = _publish(Path(partial), stem + (".UNSAFE" if warnings else ""))
+                stem = re.sub(r"\.(tar\.gz|tgz)$", "", destination.name) + rank
+            os.chmod(draft, 0o600 if warnings else 0o644)
+            path = _publish(Path(draft), stem + (".UNSAFE" if warnings else ""))
         finally:
             with contextlib.suppress(FileNotFoundError):
-                os.unlink(partial)
+                os.unlink(draft)
     except OSError as error:
         raise BundleError(
             f"cannot write a bundle in {folder.absolute()}: {error.strerror}", "Name another place with --bundle."
@@ -67,21 +70,21 @@ def write_bundle(
     safe = not warnings
     if size > packing.max_size and not contents.reports:
         warnings.append("even without logs it is larger than --max-size")
-    return Written(path, size, dict(redactor.masked), cuts, warnings, safe)
+    return Written(path, size, dict(redactor.masked), cuts, packing, warnings, safe)
 
 
-def _publish(partial: Path, stem: str) -> Path:
+def _publish(draft: Path, stem: str) -> Path:
     """Give the finished file a name that nothing else has."""
     for count in itertools.count(1):
-        path = partial.with_name(f"{stem}{f'-{count}' if count > 1 else ''}.tar.gz")
+        path = draft.with_name(f"{stem}{f'-{count}' if count > 1 else ''}.tar.gz")
         try:
-            os.link(partial, path)
+            os.link(draft, path)
         except FileExistsError:
             continue
         except OSError:  # a file system without hard links
             if path.exists():
                 continue
-            partial.rename(path)
+            draft.rename(path)
         return path
     raise AssertionError
 
@@ -90,6 +93,9 @@ class _Contents:
     def __init__(
         self, stem: str, record: Record, settings: Settings, scratch: Path | None, redactor: Redactor, packing: Packing
     ):
+        self._filter = None if packing.include_output else OutputFilter(record, diagnose(record, settings))
+        self._of_nsys = {f"trials/{t.number:02}" for t in record.trials if OutputFilter.is_all_of_nsys(record, t)}
+        record = redactor.record(self._filter.record(record) if self._filter else record)
         self._stem, self._record, self._redactor, self._packing = stem, record, redactor, packing
         self._answer = diagnose(record, settings)
         self._files, self._left_out = _raw_files(scratch) if scratch else ({}, [])
@@ -138,7 +144,7 @@ class _Contents:
             }.items():
                 self._add(archive, name, io.BytesIO(data), len(data))
             for (name, path), (size, keep) in zip(self._files.items(), amounts, strict=True):
-                with _spooled(excerpt(path, size, keep, self._redactor), path.parent) as (text, length):
+                with _spooled(excerpt(path, size, keep, partial(self._cleaned, name)), path.parent) as (text, length):
                     self._add(archive, name, text, length)
             before_reports = file.tell()
             for name, path in reports.items():
@@ -146,6 +152,10 @@ class _Contents:
                     self._add(archive, name, report, path.stat().st_size)
         file.flush()
         return before_reports if reports else file.tell()
+
+    def _cleaned(self, name: str, text: str) -> str:
+        is_output = name.endswith(".txt") and name.rpartition("/")[0] not in self._of_nsys
+        return self._redactor.text(self._filter.text(text) if self._filter and is_output else text)
 
     def _documents(self, cuts: tuple[format.Cut, ...]) -> Iterator[tuple[str, bytes]]:
         record, answer = self._record, self._answer

@@ -1,7 +1,6 @@
 """nsysdoc attach"""
 
 import sys
-from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
@@ -24,9 +23,11 @@ def attach(
         typer.Option("--pause", help="Let waiting threads be stopped for a moment too. That can break their wait."),
     ] = False,
     as_json: options.Json = False,
-    bundle: options.Bundle = Path(),
+    bundle: options.Bundle = None,
     max_size: options.MaxSize = "4MB",
     redact: options.Redact = None,
+    list_masked: options.ListMasked = False,
+    include_output: options.IncludeOutput = False,
 ) -> None:
     """Say where a running job is stuck, with or without nsys, and leave it running.
 
@@ -39,16 +40,19 @@ def attach(
     from nsysdoc.experiment.verdict import diagnose
     from nsysdoc.host.inherited import Interrupts
     from nsysdoc.model.results import AttachResult, fields_of
+    from nsysdoc.model.terms import Verdict
     from nsysdoc.render.terminal import Screen
 
-    packing, settings = packing_of(bundle, max_size, redact), default_settings()
+    packing = packing_of(bundle, max_size, redact, include_output=include_output, list_masked=list_masked)
+    settings = default_settings()
     job = _choose(pid, as_json)
     with Interrupts() as interrupts:
         record = runs.look_at(job, settings.limits, interrupts, may_pause=pause)
-        written = try_pack(record, settings, None, packing)
+        answer = diagnose(record, settings)
+        written = try_pack(record, settings, None, packing, healthy=answer.verdict is Verdict.HEALTHY)
         saved = runs.salvage(job, record, interrupts) if salvage else []
     report = next((one.path for one in saved if one.size), None)
-    answer, screen = diagnose(record, settings), Screen(stderr=as_json)
+    screen = Screen(stderr=as_json)
     code = present(
         AttachResult(**fields_of(result_of(answer, written)), pid=job.pid, report=report), written, as_json=as_json
     )

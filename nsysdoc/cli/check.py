@@ -1,6 +1,5 @@
 """nsysdoc check"""
 
-from pathlib import Path
 from typing import Annotated
 
 import typer
@@ -16,9 +15,10 @@ def check(
     ] = False,
     nsys: options.Nsys = None,
     as_json: options.Json = False,
-    bundle: options.Bundle = Path(),
+    bundle: options.Bundle = None,
     max_size: options.MaxSize = "4MB",
     redact: options.Redact = None,
+    list_masked: options.ListMasked = False,
 ) -> None:
     """Is this container fit to profile? Ends with one real trial run.
 
@@ -30,7 +30,15 @@ def check(
     from nsysdoc.render.terminal import Screen
 
     heard = Listener()
-    result = api.check(gpu=gpu, nsys=nsys, bundle=bundle, max_size=max_size, redact=redact or (), progress=heard)
+    result = api.check(
+        gpu=gpu,
+        nsys=nsys,
+        bundle=bundle or "",
+        list_masked=list_masked,
+        max_size=max_size,
+        redact=redact or (),
+        progress=heard,
+    )
     if as_json:
         raise typer.Exit(present(result, heard.bundle, as_json=True))
     code = exit_code(result)

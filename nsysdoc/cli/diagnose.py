@@ -48,9 +48,11 @@ def diagnose(
     config: options.Config = None,
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Show what would be run, and run none of it.")] = False,
     as_json: options.Json = False,
-    bundle: options.Bundle = Path(),
+    bundle: options.Bundle = None,
     max_size: options.MaxSize = "4MB",
     redact: options.Redact = None,
+    list_masked: options.ListMasked = False,
+    include_output: options.IncludeOutput = False,
     include_report: options.IncludeReport = False,
 ) -> None:
     """Run trials, name the cause, verify a fix and write a bundle.
@@ -85,10 +87,12 @@ def diagnose(
             ready=ready,
             warm_up=warm_up,
             load=load,
-            bundle=bundle,
+            bundle=bundle or "",
             max_size=max_size,
             redact=redact or (),
             include_report=include_report,
+            include_output=include_output,
+            list_masked=list_masked,
             progress=progress,
         )
     raise typer.Exit(present(result, progress.bundle, as_json=as_json))

@@ -2,7 +2,6 @@
 
 import os
 from collections.abc import Sequence
-from pathlib import Path
 from typing import NoReturn
 
 from nsysdoc.errors import NsysNotFoundError
@@ -41,4 +40,4 @@ def main(arguments: Sequence[str]) -> NoReturn:
     from nsysdoc.bundle.format import Packing
     from nsysdoc.cli.watch import run_watched
 
-    run_watched([real, *arguments], None, None, Packing(Path()))
+    run_watched([real, *arguments], None, None, Packing())

@@ -17,12 +17,16 @@ Json = Annotated[bool, typer.Option("--json", help="Print one JSON document; all
 Nsys = Annotated[str | None, typer.Option(metavar="PATH", envvar="NSYSDOC_NSYS", help="The nsys to use.")]
 Config = Annotated[Path | None, typer.Option(metavar="FILE", help="YAML that overrides the matrix and time limits.")]
 Bundle = Annotated[
-    Path,
+    Path | None,
     typer.Option(metavar="PATH", help="A folder for the bundle, or a name that ends in .tar.gz."),
 ]
 MaxSize = Annotated[str, typer.Option(metavar="SIZE", help="Shorten logs to fit this.")]
 Redact = Annotated[list[str] | None, typer.Option(metavar="REGEX", help="Mask this too. May be repeated.")]
 IncludeReport = Annotated[bool, typer.Option("--include-report", help="Add the reports. They cannot be masked.")]
+IncludeOutput = Annotated[
+    bool, typer.Option("--include-output", help="Add all that your program printed. Read it before you post.")
+]
+ListMasked = Annotated[bool, typer.Option("--list-masked", help="Say which values were masked in the bundle.")]
 Preset = Annotated[str | None, typer.Option(metavar="vllm|sglang|pytorch", help="Add the flags and URLs that suit it.")]
 Health = Annotated[str | None, typer.Option(metavar="URL", help="A server is ready once this answers 200.")]
 Ready = Annotated[str | None, typer.Option(metavar="REGEX", help="A server is ready once its output matches this.")]

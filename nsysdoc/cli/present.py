@@ -10,7 +10,6 @@ from nsysdoc.model.results import Diagnosis
 from nsysdoc.model.terms import Verdict
 from nsysdoc.model.units import size
 from nsysdoc.render.terminal import Screen
-from nsysdoc.render.text import listed
 
 _KINDS = {
     "host": "the host name",
@@ -42,14 +41,11 @@ def show_bundle(screen: Screen, bundle: Written | BundleError | None) -> None:
     if isinstance(bundle, BundleError):
         screen.field("No bundle", [f"{bundle}. {bundle.hint}"], "bold red", width=11)
         return
-    state = "secrets masked); post.md inside is ready to paste" if bundle.safe else "NOT SAFE TO POST)"
-    screen.field("Bundle", [f"{bundle.path} ({size(bundle.size)}, {state}"], width=8)
-    screen.field("Masked", [_masked(bundle)], "dim", width=8, text_style="dim")
-    if bundle.cuts:
-        left_out = size(sum(cut.size - cut.kept for cut in bundle.cuts))
-        screen.field(
-            "Cut", [f"{left_out} from {listed((cut.name for cut in bundle.cuts), 2)}"], "dim", width=8, text_style="dim"
-        )
+    state = "post.md inside is ready to paste" if bundle.safe else "NOT SAFE TO POST"
+    if bundle.safe and bundle.packing.include_output:
+        state = "it holds your program's output, so read it before you post"
+    screen.line(f"Bundle  {bundle.path} ({size(bundle.size)}); {state}")
+    screen.field("Masked", [_masked(bundle)] if bundle.packing.list_masked else [], width=8)
     screen.field("Warning", bundle.warnings, "bold red", width=8)
 
 
@@ -59,7 +55,7 @@ def _masked(bundle: Written) -> str:
     names = {alias[8:-1] for alias in bundle.masked if alias.startswith("<masked:")}
     ordered = sorted(names, key=lambda name: (not Secret(name, "").is_credential, name))
     kinds = {re.split(r"[-:>]", alias[1:])[0] for alias in bundle.masked}
-    parts = [f"the value of {listed(ordered, 3)}"] if names else []
+    parts = [f"the values of {', '.join(ordered)}"] if names else []
     return (
         "; ".join([*parts, *filter(None, [", ".join(text for kind, text in _KINDS.items() if kind in kinds)])])
         or "nothing"

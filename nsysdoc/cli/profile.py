@@ -31,7 +31,7 @@ OWN = (
     "warm-up",
     "load",
 )
-OWN_SWITCHES = ("always-bundle", "include-report", "cure")
+OWN_SWITCHES = ("always-bundle", "include-report", "include-output", "list-masked", "cure")
 
 
 def main(arguments: Sequence[str]) -> NoReturn:

@@ -1,6 +1,5 @@
 """The help and shell completion of `profile`. The command itself is in profile.py, and never gets here."""
 
-from pathlib import Path
 from typing import Annotated
 
 import typer
@@ -31,9 +30,11 @@ def profile(
     always_bundle: Annotated[
         bool, typer.Option("--always-bundle", help="Write a bundle for a healthy run too.")
     ] = False,
-    bundle: options.Bundle = Path(),
+    bundle: options.Bundle = None,
     max_size: options.MaxSize = "4MB",
     redact: options.Redact = None,
+    list_masked: options.ListMasked = False,
+    include_output: options.IncludeOutput = False,
     include_report: options.IncludeReport = False,
 ) -> None:
     """`nsys profile` with a watchdog. A proven stall ends in a saved report and a bundle.

@@ -41,8 +41,9 @@ def read_options(arguments: Sequence[str]) -> Options:
     own, words = _split(arguments)
     given = {name: values[-1] for name, values in own.items()}
     settings = settings_with(Path(given["config"]) if "config" in given else None)
-    bundle, size = Path(given.get("bundle", "")), given.get("max-size", "4MB")
-    packing = packing_of(bundle, size, own.get("redact"), "include-report" in own)
+    bundle, size = Path(given["bundle"]) if "bundle" in given else None, given.get("max-size", "4MB")
+    switches = {name.replace("-", "_"): name in own for name in ("include-report", "include-output", "list-masked")}
+    packing = packing_of(bundle, size, own.get("redact"), **switches)
     timeout, last = _seconds("timeout", given), _seconds("last", given)
     folders.working_folder()
     nsys = given.get("nsys") or os.environ.get("NSYSDOC_NSYS")

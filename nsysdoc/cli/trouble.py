@@ -47,28 +47,25 @@ class Trouble:
         """Of a stall in a job that runs on."""
         from nsysdoc.experiment.verdict import diagnose
 
+        if not (stall := record.trials[0].stall):
+            return
+        answer = diagnose(record, self._settings)
+        places = [
+            f"{one.who} {one.does}{f' at {one.file}:{one.line} in {one.function}' * bool(one.file)}"
+            for one in answer.stuck[:3]
+        ]
+        causes = places or [cause.title for cause in answer.findings[:1] if cause.id != "unexplained"]
+        seen = f"for {stall.held:.0f} s {stall.phase.when}{': ' * bool(causes)}{'; '.join(causes)}."
         if ended_nsys:
-            self.report(record)
-            say("that nsys has been ended; the rest of your command runs on")
-        elif stall := record.trials[0].stall:
-            answer = diagnose(record, self._settings)
-            places = [
-                f"{one.who} {one.does}{f' at {one.file}:{one.line} in {one.function}' * bool(one.file)}"
-                for one in answer.stuck[:3]
-            ]
-            causes = places or [cause.title for cause in answer.findings[:1] if cause.id != "unexplained"]
-            seen = f"for {stall.held:.0f} s {stall.phase.when}{': ' * bool(causes)}{'; '.join(causes)}."
-            if stall_kind(stall.kind).work_goes_on:
-                say(f"nsys has been in trouble {seen} Your program is left running.")
-            else:
-                waiting = (
-                    f"Waiting up to {self._timeout:g} s."
-                    if self._timeout
-                    else "It is left running; --timeout would end it."
-                )
-                say(f"no progress {seen} {waiting}")
-            written = self._pack(record)
-            say(f"bundle: {written.path}" if isinstance(written, Written) else f"no bundle: {written}")
+            say(f"an nsys has hung {seen} It has been ended, and the rest of your command runs on.")
+        elif stall_kind(stall.kind).work_goes_on:
+            say(f"nsys has been in trouble {seen} Your program is left running.")
+        elif self._timeout:
+            say(f"no progress {seen} Waiting up to {self._timeout:g} s.")
+        else:
+            say(f"no progress {seen} It is left running; --timeout would end it.")
+        written = self._pack(record)
+        say(f"bundle: {written.path}" if isinstance(written, Written) else f"no bundle: {written}")
 
     def report(self, record: Record, saved: Sequence[str] = (), *, troubled: bool = True) -> Trial:
         """Returns the trial, with its report if one could be made after all. `saved` are all the job's reports."""

@@ -27,15 +27,18 @@ def watch(
         ),
     ] = None,
     config: options.Config = None,
-    bundle: options.Bundle = Path(),
+    bundle: options.Bundle = None,
     max_size: options.MaxSize = "4MB",
     redact: options.Redact = None,
+    list_masked: options.ListMasked = False,
+    include_output: options.IncludeOutput = False,
 ) -> None:
     """Run a command once, and guard every nsys that it starts: a script, a launcher, or a Ray driver.
 
     Exits as the command does, but with 124 if it ended a stall and 125 if that exited 0 and a report is missing.
     """
-    run_watched(command, timeout, config, packing_of(bundle, max_size, redact))
+    packing = packing_of(bundle, max_size, redact, include_output=include_output, list_masked=list_masked)
+    run_watched(command, timeout, config, packing)
 
 
 def run_watched(words: Sequence[str], timeout: float | None, config: Path | None, packing: "Packing") -> NoReturn:
@@ -61,7 +64,7 @@ def run_watched(words: Sequence[str], timeout: float | None, config: Path | None
         watching = Watching(scratch, settings, front, say, trouble.warn, timeout)
         result = work.watch(record_of_outer(words, call.environment), started, watching)
         reports = [path for path in result.reports if os.path.isfile(path) and os.path.getsize(path)]
-        if result.has_news:
+        if result.troubled:
             trouble.report(result.record, reports)
         for path in reports:
             say(f"report: {path}")

@@ -18,11 +18,15 @@ from nsysdoc.model.record import Record
 from nsysdoc.model.results import Diagnosis, fields_of
 
 
-def try_pack(record: Record, settings: Settings, scratch: Path | None, packing: Packing) -> Written | BundleError:
+def try_pack(
+    record: Record, settings: Settings, scratch: Path | None, packing: Packing, *, healthy: bool = False
+) -> Written | BundleError:
     """In the place that was asked for, or else in the spare folder. A disk that is full must not cost the verdict."""
     from nsysdoc.bundle.write import write_bundle
 
     aliases = _aliases(record)
+    if healthy and packing.destination is None and record.host.spare_folder:  # nobody is likely to want it
+        packing = replace(packing, destination=Path(record.host.spare_folder))
     try:
         return write_bundle(record, settings, scratch, aliases, packing)
     except BundleError as error:

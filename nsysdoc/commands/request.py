@@ -25,6 +25,7 @@ from nsysdoc.model.process import Sample
 from nsysdoc.model.record import Record, Source
 from nsysdoc.model.results import Diagnosis
 from nsysdoc.model.server import Script
+from nsysdoc.model.terms import Verdict
 from nsysdoc.model.trial import Plan
 from nsysdoc.run.budget import Budget
 from nsysdoc.run.policies.trial import TrialSetup
@@ -107,8 +108,10 @@ def carry_out(request: Request, packing: Packing | None, listener: Listener, int
         record = investigate(
             start.record, setup, start.scope, told.on_plan, told.on_trial, may_be_outer=start.may_be_outer
         )
-        listener.bundle = try_pack(record, settings, scratch, packing) if packing else None
-    return result_of(verdict.diagnose(record, settings), listener.bundle)
+        answer = verdict.diagnose(record, settings)
+        healthy = answer.verdict is Verdict.HEALTHY
+        listener.bundle = try_pack(record, settings, scratch, packing, healthy=healthy) if packing else None
+    return result_of(answer, listener.bundle)
 
 
 class _Narrator:

@@ -20,7 +20,7 @@ class WatchResult(NamedTuple):
     record: Record  # about the session that tells most, if there was any
     reports: list[str]  # some may be gone
     exit_code: int
-    has_news: bool  # of trouble
+    troubled: bool
 
 
 def watch(record: Record, started: Launch, watching: Watching) -> WatchResult:
@@ -50,7 +50,7 @@ def watch(record: Record, started: Launch, watching: Watching) -> WatchResult:
     troubled = stalled or bool(subject and (subject.lacks_report or never_began(subject.session)))
     paths = (path for one in results for path in (*one.log.reports, one.report.path if one.report else ""))
     about = _about(record, replace(trial, exit_code=None) if stalled else trial, subject)
-    return WatchResult(about, list(dict.fromkeys(paths)), code, troubled and (guard.ends_job or not guard.has_told))
+    return WatchResult(about, list(dict.fromkeys(paths)), code, troubled)
 
 
 def _about(record: Record, trial: Trial, subject: SessionResult | None) -> Record:

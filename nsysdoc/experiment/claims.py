@@ -9,6 +9,7 @@ from dataclasses import dataclass
 
 from nsysdoc.faults.core.catalog import Match
 from nsysdoc.faults.core.moment import CLOSED_WAITS, own_threads
+from nsysdoc.model.printed import without_colours
 from nsysdoc.model.process import Role, fatal_signal
 from nsysdoc.model.terms import Confidence, Phase, Verdict
 from nsysdoc.model.trial import Outcome, ReportState, StopReason, Trial
@@ -37,15 +38,24 @@ def ends_alike(trial: Trial, control: Trial) -> bool:
     if fatal_signal(with_nsys) or fatal_signal(without):
         return fatal_signal(with_nsys) == fatal_signal(without)
     said, alone = _lines(trial.output), _lines(control.output)
-    errors, own_errors = ([line for line in lines if _ERROR.search(line)] for lines in (said, alone))
+    errors, own_errors = ([line for line in lines if is_error(line)] for lines in (said, alone))
     # nsys prints after the program, so its last words stand somewhere before the end.
     same_words = {*alone[-1:], *own_errors[-3:]} <= set(said) and set(errors[-1:]) <= set(alone)
     return with_nsys == without != 0 and same_words
 
 
 def _lines(output: str) -> list[str]:
-    lines = (" ".join(_CHANGEABLE.sub("", line).split()) for line in output.splitlines())
-    return [line for line in lines if any(map(str.isalpha, line))]
+    return list(filter(None, map(gist_of, output.splitlines())))
+
+
+def gist_of(line: str) -> str:
+    """Less all that differs from run to run. Empty if no word is left."""
+    gist = " ".join(_CHANGEABLE.sub("", without_colours(line)).split())
+    return gist if any(map(str.isalpha, gist)) else ""
+
+
+def is_error(gist: str) -> bool:
+    return bool(_ERROR.search(gist))
 
 
 def stuck_alike(trial: Trial, control: Trial) -> bool:

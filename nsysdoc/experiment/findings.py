@@ -9,9 +9,9 @@ from nsysdoc.experiment.conclusions import Fault
 from nsysdoc.experiment.history import History
 from nsysdoc.experiment.outcome import needs_control
 from nsysdoc.faults.core.catalog import Match
-from nsysdoc.faults.core.evidence import last_lines
 from nsysdoc.faults.stuck import DEADLOCK
 from nsysdoc.model.command import Change, Changes, Edit
+from nsysdoc.model.printed import NSYS_CHATTER, WITHHELD, last_lines
 from nsysdoc.model.process import NSYS_ROLES, Role
 from nsysdoc.model.record import Source
 from nsysdoc.model.terms import Confidence, Finding, Verdict, Wait
@@ -20,7 +20,6 @@ from nsysdoc.model.views import Views
 from nsysdoc.nsys import changes, layout
 from nsysdoc.nsys.log import AWAITED
 
-_NSYS_CHATTER = ("Collecting data", "Generating '", "Generated:", "Processing events", "/")
 _WAITS = {
     Wait.RUNNING: "computes",
     Wait.TIMER: "sleeps",
@@ -155,10 +154,10 @@ class FaultFindings:
     def _last_words(self) -> list[str]:
         if not self._trial.exit_code:
             return []
-        said = [text for text in last_lines(self._trial.output, 40) if not text.startswith(_NSYS_CHATTER)]
         if self._trial.app_started:
-            return [f"the output ends: {text}" for text in said[-1:]]
-        return [f"nsys said: {text}" for text in said[:2]]
+            return [f"the output ends: {text}" for text in self._trial.last_words]
+        said = [text for text in last_lines(self._trial.output, 40) if not NSYS_CHATTER.match(text)]
+        return [f"nsys said: {text}" for text in said[:2] if not text.startswith(WITHHELD)]
 
     def _where_nsys_stands(self) -> list[str]:
         """Of its newest process, which the others wait for."""

@@ -8,7 +8,6 @@ from nsysdoc.experiment.conclusions import Conclusions, conclude
 from nsysdoc.experiment.findings import FaultFindings, as_finding
 from nsysdoc.experiment.fix import fix_of
 from nsysdoc.experiment.history import History
-from nsysdoc.faults.core.evidence import last_lines
 from nsysdoc.model.answer import Answer, Stuck
 from nsysdoc.model.command import Change, Edit
 from nsysdoc.model.record import Record, Source
@@ -85,7 +84,7 @@ def _notes(history: History, conclusions: Conclusions) -> Iterator[Finding]:
         title = "Your program cannot be run again: after its first run it fails in another way, with or without nsys"
         evidence = (
             f"later runs: {wording.result(history, control)}",
-            *(f"it printed: {t}" for t in last_lines(control.output, 1)),
+            *(f"it printed: {t}" for t in control.last_words),
         )
         advice = "Let it start afresh each time, as with `sh -c 'rm -rf OUTPUT; python main.py'`, and diagnose that."
         yield Finding("cannot-run-again", title, Confidence.LIKELY, evidence, advice)

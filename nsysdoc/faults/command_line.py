@@ -5,9 +5,10 @@ import re
 from collections.abc import Iterator, Sequence
 
 from nsysdoc.config import default_settings
-from nsysdoc.faults.core.evidence import Evidence, Sign, last_lines
+from nsysdoc.faults.core.evidence import Evidence, Sign
 from nsysdoc.faults.core.family import BEFORE_APP, Family, Trait
 from nsysdoc.model.command import Change, Changes, Edit, Flag
+from nsysdoc.model.printed import last_lines
 from nsysdoc.model.record import Host
 from nsysdoc.model.terms import Phase, Verdict
 from nsysdoc.nsys import flags, line

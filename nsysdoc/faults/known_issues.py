@@ -5,10 +5,11 @@ import re
 from collections.abc import Iterator
 
 from nsysdoc.config import default_settings
-from nsysdoc.faults.core.evidence import Evidence, Sign, last_lines
+from nsysdoc.faults.core.evidence import Evidence, Sign
 from nsysdoc.faults.core.family import Family
 from nsysdoc.model.answer import Check, CheckStatus
 from nsysdoc.model.command import NO_GPU_METRICS, Change, Changes, Edit
+from nsysdoc.model.printed import last_lines
 from nsysdoc.model.process import Role
 from nsysdoc.model.record import Host
 from nsysdoc.model.terms import Phase, Verdict
@@ -56,7 +57,10 @@ def darshan(seen: Evidence) -> Sign | None:
     loaded = preloads or "darshan" in seen.host.environment.get("LOADEDMODULES", "") + seen.trial.output
     if not loaded or "mpi" not in line.tracers(seen.command, default_settings()):
         return None
-    return Sign(["Darshan is loaded"], remedies=[tuple(Change(Edit.DROP, "LD_PRELOAD", path) for path in preloads)])
+    return Sign(
+        ["Darshan is loaded", *_printed(seen, "darshan")],
+        remedies=[tuple(Change(Edit.DROP, "LD_PRELOAD", path) for path in preloads)],
+    )
 
 
 @family.rule(

@@ -1,6 +1,6 @@
 """A program that fails by itself."""
 
-from nsysdoc.faults.core.evidence import Evidence, Sign, last_lines
+from nsysdoc.faults.core.evidence import Evidence, Sign
 from nsysdoc.faults.core.family import Family
 from nsysdoc.faults.stuck import advice_for
 from nsysdoc.model.process import fatal_signal
@@ -30,6 +30,4 @@ def own_fault(seen: Evidence) -> Sign | None:
         return Sign([evidence], {"ending": "gets stuck", "advice": advice_for(control.standstill)}, mechanism_seen=True)
     name = fatal_signal(control.exit_code or 0)
     ending = f"dies of {name}" if name else f"exits with {control.exit_code}"
-    return Sign(
-        [f"it printed: {text}" for text in last_lines(control.output, 1)], {"ending": ending}, mechanism_seen=True
-    )
+    return Sign([f"it printed: {text}" for text in control.last_words], {"ending": ending}, mechanism_seen=True)

@@ -2,10 +2,11 @@
 
 from collections.abc import Iterator
 
-from nsysdoc.faults.core.evidence import Evidence, Sign, last_lines
+from nsysdoc.faults.core.evidence import Evidence, Sign
 from nsysdoc.faults.core.family import FAULTS, Condition, Family
 from nsysdoc.faults.core.moment import Moment
 from nsysdoc.faults.stuck import STUCK
+from nsysdoc.model.printed import last_words
 from nsysdoc.model.process import Role, Sample
 from nsysdoc.model.server import Script, Serving, Stage
 from nsysdoc.model.stacks import Activity
@@ -89,7 +90,7 @@ def load_failed(seen: Evidence) -> Sign | None:
         "advice": "Start the server by itself, and run that command by hand until it works.",
     }
     return Sign(
-        [f"it printed: {said}" for said in last_lines(failure.said, 2)], values, mechanism_seen=True, hopeless=True
+        [f"it printed: {said}" for said in last_words(failure.said)], values, mechanism_seen=True, hopeless=True
     )
 
 
@@ -103,7 +104,7 @@ def load_failed(seen: Evidence) -> Sign | None:
 )
 def load_fails_when_traced(seen: Evidence) -> Sign | None:
     failure = seen.trial.serving and seen.trial.serving.failure
-    return Sign([f"the command printed: {said}" for said in last_lines(failure.said, 1)]) if failure else None
+    return Sign([f"the command printed: {said}" for said in last_words(failure.said)]) if failure else None
 
 
 @family.rule(

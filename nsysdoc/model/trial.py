@@ -5,7 +5,8 @@ from typing import Annotated, NamedTuple
 from msgspec import field
 
 from nsysdoc.model.command import Changes
-from nsysdoc.model.process import Role, Sample
+from nsysdoc.model.printed import NSYS_CHATTER, last_words
+from nsysdoc.model.process import Role, Sample, fatal_signal
 from nsysdoc.model.recording import Recording
 from nsysdoc.model.server import Serving, Stage
 from nsysdoc.model.stacks import Standstill
@@ -168,6 +169,7 @@ class Trial(Frozen, frozen=True):
     log: LogFacts = LogFacts()
     report: Report | None = None
     output: UserText = ""  # the end of what was printed
+    quiet_stderr: bool = False  # all of that went to stdout
     stacks: UserText = ""  # only in format 1: what py-spy and gdb printed
     standstill: Standstill | None = None
     session: int = 0  # of a job with any number of sessions, the one that this trial is about
@@ -196,6 +198,13 @@ class Trial(Frozen, frozen=True):
     def unserved(self) -> bool:
         """A server that was not taken through all its steps."""
         return self.missed_ready or bool(self.serving and self.serving.stage is not Stage.DONE)
+
+    @property
+    def last_words(self) -> list[str]:
+        """The program's last line, if that tells why it failed."""
+        own = (line for line in self.output.splitlines() if not NSYS_CHATTER.match(line))
+        gave_up = bool(self.exit_code and not fatal_signal(self.exit_code))
+        return last_words("\n".join(own), is_complaint=gave_up and not self.quiet_stderr)
 
     def stalled(self, *kinds: str) -> bool:
         return bool(self.stall and self.stall.kind in kinds)

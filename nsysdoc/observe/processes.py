@@ -138,16 +138,11 @@ def _with_sockets(processes: list[Process]) -> dict[int, Process]:
     table = proc.tcp_sockets(asked[0].pid) if asked else {}
     held = {p.pid: [table[name] for name in proc.open_files(p.pid).values() if name in table] for p in asked}
     inside = {socket.local for sockets in held.values() for socket in sockets}
-    if any(
-        one.remote not in inside and not one.listening for p in asked if p.role is Role.AGENT for one in held[p.pid]
-    ):
-        # An agent also talks to each `nsys stop` and its like, which may be anybody's.
-        others = (pid for pid in proc.pids() if proc.read(f"/proc/{pid}/comm") == "nsys\n" and pid not in held)
-        inside |= {table[name].local for pid in others for name in proc.open_files(pid).values() if name in table}
     found = {}
     for process in asked:
         sockets = held[process.pid]
         listens = dict.fromkeys(s.local for s in sockets if s.listening)
-        peers = [s.remote for s in sockets if s.local not in listens and s.remote not in inside]
+        ports = {address.rpartition(":")[2] for address in listens}  # what it has accepted is no peer that it asks
+        peers = [s.remote for s in sockets if s.local.rpartition(":")[2] not in ports and s.remote not in inside]
         found[process.pid] = replace(process, listens=tuple(listens), peers=tuple(peers))
     return found

@@ -6,6 +6,7 @@ from typing import Any
 import jinja2
 
 from nsysdoc.model.answer import Answer
+from nsysdoc.model.printed import for_people
 from nsysdoc.model.record import Record
 from nsysdoc.model.terms import Phase
 from nsysdoc.model.trial import Trial
@@ -20,6 +21,7 @@ MAX_LANES = 14
 def render(template: str, **values: Any) -> str:
     loader = jinja2.FileSystemLoader(Path(__file__).with_name("templates"))
     environment = jinja2.Environment(loader=loader, autoescape=True, trim_blocks=True, lstrip_blocks=True)
+    environment.filters["for_people"] = for_people
     return lines(environment.get_template(template).render(version=__version__, **values))
 
 

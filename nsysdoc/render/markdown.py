@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterable, Sequence
 
 from nsysdoc.model.answer import Answer
+from nsysdoc.model.printed import for_people
 from nsysdoc.model.record import Record, Source
 from nsysdoc.model.terms import Confidence, Verdict
 from nsysdoc.nsys.log import AWAITED
@@ -27,7 +28,7 @@ def post(record: Record, answer: Answer, shortened: Sequence[str] = ()) -> str:
     if trial:
         parts += ["## Symptom", block(trial.command), f"Result: {prose(answer.summary)}."]
         parts += (
-            ["The output ends:", block("\n".join(trial.output.splitlines()[-12:]))]
+            ["The output ends:", block("\n".join(for_people(trial.output).splitlines()[-20:]))]
             if trial.output
             else ["It prints nothing."] * (record.source in (Source.DIAGNOSE, Source.CHECK))  # the others do not see it
         )
@@ -55,9 +56,9 @@ def post(record: Record, answer: Answer, shortened: Sequence[str] = ()) -> str:
             awaited, meaning = AWAITED[trial.stall.phase]
             parts.append(f"The line that never comes is {code(awaited)}, which would mean that {meaning}.")
     full = [str(t.number) for t in record.trials if t.plan.full_log]
-    closing = f"Made by nsysdoc {__version__}. The attached bundle has each trial's logs, output and process snapshot"
+    closing = f"Made by nsysdoc {__version__}. The attached bundle has each trial's logs and process snapshot"
     closing += f", and the full log (`+ 100iwef global`) of trial {', '.join(full)}." if full else "."
-    closing += " Variable values and the names of host and user are masked."
+    closing += " Variables, private arguments and the names of host and user are masked."
     closing += f" Shortened to fit: {listed(map(code, shortened), 5)}." if shortened else ""
     return "\n\n".join(filter(None, (*parts, closing))) + "\n"
 

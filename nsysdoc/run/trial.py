@@ -72,7 +72,8 @@ class _Trial:
         ran = self._of_outer() if self._command.outer and not self._plan.stand_in else self._of_nsys()
         if not (self._setup.keep_reports and self._plan.purpose in (Purpose.FIRST, Purpose.VERIFY)):
             shutil.rmtree(self._reports, ignore_errors=True)
-        return ran._replace(trial=replace(ran.trial, output=printed.tail(self._folder)))
+        quiet = not printed.tail(self._folder, printed.OUTPUTS[1:])
+        return ran._replace(trial=replace(ran.trial, output=printed.tail(self._folder), quiet_stderr=quiet))
 
     def _of_nsys(self) -> Ran:
         plan, command, host = self._plan, self._command, self._record.host

@@ -4,6 +4,7 @@ import re
 from dataclasses import dataclass, field
 
 from nsysdoc.model.command import Changes, Command
+from nsysdoc.model.printed import last_lines
 from nsysdoc.model.process import Sample
 from nsysdoc.model.record import Host, Record
 from nsysdoc.model.trial import Outcome, ReportState, Trial
@@ -54,7 +55,3 @@ class Sign:
     remedies: list[Changes] = field(default_factory=list)  # tried before the rule's own
     mechanism_seen: bool = False  # all that the title says was observed. Without this a rule is never `confirmed`
     hopeless: bool = False  # beyond its remedies no command line can cure it, so nothing is bisected
-
-
-def last_lines(text: str, count: int) -> list[str]:
-    return [line.strip()[:240] for line in text.splitlines() if line.strip()][-count:]

@@ -92,7 +92,6 @@ class Guard:
         self._untold_since: float | None = None
         self.ended_sessions: list[NsysSession] = []
         self.ends_job = False  # it is to be ended once its reports are saved
-        self.has_told = False  # of the nsys that was ended
 
     def wait(self, cost: float) -> bool:
         job, sample, ending = self._job, self._job.sample, self.relay.ending
@@ -159,7 +158,8 @@ class Guard:
         if stall.session == NO_SESSION:
             return not self._is_timed() and not (self._job.own and self._job.own.is_saving)
         one = self._job.sessions.get(stall.session)
-        judged = one and one.state in (State.OPEN, State.SAVED) and not one.states.lost_cli and one not in self._doomed
+        is_settled = one in self._doomed or one in self.ended_sessions
+        judged = one and one.state in (State.OPEN, State.SAVED) and not (one.states.lost_cli or is_settled)
         return bool(judged) and not (stall.phase.in_app and self._is_timed())
 
     def _is_timed(self) -> bool:
@@ -243,7 +243,7 @@ class Guard:
         if running and not (job.own or self.relay.ending or self.ends_job) and job.keeper.exit_code is not None:
             self._tell_once("the command has ended; waiting for its nsys runs. Ctrl-C saves their reports")
         if self._untold_since is not None and status.sample.at - self._untold_since > GRACE and not job.is_done:
-            self._untold_since, self.has_told = None, True
+            self._untold_since = None
             self._options.warn(job.observer.recording(), True)
 
     def _tell_once(self, text: str, session: int = NO_SESSION) -> None:

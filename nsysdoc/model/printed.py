@@ -1,0 +1,42 @@
+"""Lines that a program has printed."""
+
+import itertools
+import re
+
+WITHHELD = "[withheld "  # and a hash: what a bundle has in place of a line
+NSYS_CHATTER = re.compile(
+    r"Collecting data\.\.\.$|Generating '.+'$|Generated:$|\s*[/<].*\.(nsys-rep|qdstrm|sqlite)$|Processing events\.*$"
+    r"|Capture range (started|ended) in the application\.$"
+)
+_COLOUR = re.compile(r"\x1b\[[\d;?]*[A-Za-z]")
+_FAILURE = re.compile(
+    r"(?i)error|exception|fatal|panic|abort|fail|cannot|can't|could not|unable|no such|not found|denied|refused|invalid"
+    r"|segmentation|assert|out of memory|killed|timed out"
+)
+_LOG_RECORD = re.compile(r"\b(INFO|DEBUG|TRACE|info|debug)\b")
+
+
+def without_colours(text: str) -> str:
+    return _COLOUR.sub("", text) if "\x1b" in text else text
+
+
+def last_lines(text: str, count: int) -> list[str]:
+    return [line.strip()[:240] for line in without_colours(text).splitlines() if line.strip()][-count:]
+
+
+def last_words(text: str, *, is_complaint: bool = False) -> list[str]:
+    """The last line, if it tells of a failure. Any other may be private, and explains nothing.
+
+    With `is_complaint`, it is what a program wrote to stderr as it gave up, and so need not read like one.
+    """
+    lines = (line for line in last_lines(text, 1) if not (line.startswith(WITHHELD) or _LOG_RECORD.search(line)))
+    return [line for line in lines if is_complaint or _FAILURE.search(line)]
+
+
+def for_people(text: str) -> str:
+    """With a note in place of each run of withheld lines."""
+    lines = []
+    for is_withheld, run in itertools.groupby(filter(None, text.splitlines()), lambda line: line.startswith(WITHHELD)):
+        count = len(found := list(run))
+        lines += [f"[{count} line{'s' * (count > 1)} of the program's own left out]"] if is_withheld else found
+    return "\n".join(lines)
