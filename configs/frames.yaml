@@ -1,5 +1,5 @@
 # What a thread waits in, by the names in its stack. A name matches a function, or a call on the innermost source line.
-# A `*` at the end of a name stands for anything, and case is ignored.
+# A `*` in a name stands for anything, and case is ignored.
 
 # It waits for other ranks, however hot it spins.
 collectives: [all_reduce*, allreduce*, all_gather*, allgather*, reduce_scatter*, all_to_all*, alltoall*, barrier,
@@ -25,7 +25,7 @@ native_workers: [gomp, kmp, tbb, blas, mkl]
 # It waits for another thread or process of the job. The key is how that is shown.
 inner_waits:
   queue: [get, put, _worker, _recv_bytes]
-  join: [join, _wait_for_tstate_lock, result, as_completed, communicate, _try_wait]
+  join: [join, _wait_for_tstate_lock, _shutdown, result, as_completed, communicate, _try_wait]
   event: [wait, wait_for]
 
 # It spins while it waits for work, as the workers of vLLM do.
@@ -34,16 +34,24 @@ idle_spins: [acquire_read, dequeue]
 # Calls that wait for another process of the job, although they wake on a timer or hold a socket. By file and function.
 job_waits:
   task: ["ray/_private/worker.py:get_objects", "ray/_private/worker.py:wait"]
-  queue: ["ray/_private/worker.py:main_loop"]
 
-sockets: [recv*, readinto, readline, read, send*, connect*, create_connection, getaddrinfo, do_handshake, select]
-servers: [serve_forever, accept, wait_for_termination, run_forever, run_until_complete]
-# A process with such a thread listens for the other ranks, which does not make it a server.
-peer_threads: [pt_gloo*, pt_nccl*, gloo*, NCCL*, worker.io, client.poll*]
+# By file and function: where a worker waits for its next task; where a rank begins, with the argument that holds its
+# number; and where a thread does something on behalf of the user's code.
+idle_places: ["ray/_private/worker.py:main_loop"]
+rank_arguments: {"torch/multiprocessing/spawn.py:_wrap": i}
+errand_places: ["*futures/thread.py:run", "multiprocessing/pool.py:worker"]
 
-# Threads that libraries start for their own chores. They wake all the time, and that means nothing.
-background_threads: [cuda*, pt_*, gloo*, NCCL*, jemalloc*, ZMQbg*, grpc*]
+# A server's main thread waits on a socket that listens, or in one of these.
+servers: [wait_for_termination]
+
+# Threads that libraries start for their own chores. They wake or spin all the time, and that means nothing.
+background_threads: [cuda*, pt_gloo*, pt_nccl*, pt_tcpstore*, gloo*, NCCL*, jemalloc*, ZMQbg*, grpc*]
+# Programs that only start others, by their name or that of the script or module that they run. They have no lead.
+launchers: [sh, bash, dash, zsh, ksh, timeout, time, sudo, su, make, xargs, uv, pixi, conda, tini, dumb-init, torchrun,
+            torch.distributed.run, torch.distributed.launch, accelerate, deepspeed, deepspeed.launcher.launch, mpirun,
+            mpiexec, orterun, orted, prterun, prted, mpiexec.hydra, hydra_pmi_proxy, srun, slurmstepd, nsysdoc,
+            keeper_main.py]
 # Programs that run beside a job and never hold it up, by a part of their command line.
 background_programs: [multiprocessing.resource_tracker, ray/dashboard, ray/_private/log_monitor, ray/autoscaler,
                       ray/_private/runtime_env, raylet/raylet, gcs_server, ray-dashboard, wandb-core, wandb-service,
-                      tensorboard, nvidia-smi, "ray::DashboardAgent", "ray::RuntimeEnvAgent"]
+                      tensorboard, nvidia-smi, torch_shm_manager, "ray::DashboardAgent", "ray::RuntimeEnvAgent"]

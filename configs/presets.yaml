@@ -4,12 +4,18 @@
 # asked at its --host and --port, or its --uds. `start` and `stop` are sent only with --capture-range=cudaProfilerApi,
 # and with the first of `keys` that is given as an option or a variable.
 # `programs` are the words by which the engine is known in a command, and `spawn` makes it start workers with exec.
+# `functions` are in the package of the preset's name. A process whose main thread is in one of the `loops` does the
+# engine's work. It is not idle in one of the `steps`, and is idle in one of `idle`, however hot it spins there.
 
 vllm:
   flags: {trace-fork-before-exec: "true", cuda-graph-trace: node}
   variables: &spawn {VLLM_WORKER_MULTIPROC_METHOD: spawn}
   spawn: *spawn
   programs: [vllm]
+  functions:
+    loops: [run_busy_loop, worker_busy_loop]
+    idle: [_process_input_queue, dequeue, acquire_read]
+    steps: [_process_engine_step, _handle_client_request, execute_model, sample_tokens]
   server:
     commands: ['vllm serve', 'vllm\.entrypoints\.openai\.api_server', 'vllm\.entrypoints\.cli\.main serve']
     without_port: [--headless, --help, --grpc]
@@ -23,6 +29,10 @@ vllm:
 sglang:
   flags: {trace-fork-before-exec: "true", cuda-graph-trace: node}
   programs: [sglang]
+  functions:
+    loops: [event_loop*]
+    idle: [ingest_requests, recv_requests, recv_pyobj, sock_recv, maybe_sleep*, on_idle, self_check_during_idle]
+    steps: [run_batch, process_batch_result*, process_input_requests, handle_batch_*]
   server:
     commands: ['sglang\.launch_server', 'sglang serve']
     without_port: [--help, --grpc-mode]

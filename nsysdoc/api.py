@@ -27,6 +27,7 @@ def diagnose(
     max_runs: int | None = None,
     repeat: int = 1,
     observe: float | None = None,
+    progress_pattern: str | None = None,
     keep: Iterable[FilePath] = (),
     matrix: Literal["auto", "full"] = "auto",
     config: FilePath | None = None,
@@ -45,8 +46,8 @@ def diagnose(
 ) -> Diagnosis:
     """Run `command` under nsys, name the cause of any fault, verify a fix and write a bundle.
 
-    The keywords are the options of `nsysdoc diagnose`. With `bundle=None` none is written. `progress` is given a
-    line for each trial. The command gets os.environ, the current folder and no input.
+    The keywords are the options of `nsysdoc diagnose`; `progress_pattern` is --progress. With `bundle=None` none is
+    written. `progress` is given a line for each trial. The command gets os.environ, the current folder and no input.
 
     Raises UsageError, ConfigError, NsysNotFoundError or HostError.
     """
@@ -70,6 +71,7 @@ def diagnose(
         budget,
         observe,
         [Path(path) for path in ([keep] if isinstance(keep, str) else keep)],
+        progress_pattern or "",
     )
     packing = _packing(
         bundle, max_size, redact, include_report=include_report, include_output=include_output, list_masked=list_masked

@@ -6,6 +6,7 @@ import os
 import shutil
 import signal
 import sqlite3
+import subprocess
 import sys
 import time
 
@@ -41,7 +42,7 @@ def assert_named(answer, name):
     assert (answer["stuck"][0]["ranks"], answer["stuck"][0]["function"]) == (ranks, function)
     assert gpu in answer["stuck_context"]["GPU"]
     if name == "nccl_skips":
-        assert answer["stuck_context"]["NCCL"] == "rank 1 has launched 3 AllReduce operations, the others 4"
+        assert answer["stuck_context"]["NCCL"] == "rank 1 has launched 3 AllReduce operations, and rank 0 4"
 
 
 @pytest.mark.parametrize("name", HANGS)
@@ -69,6 +70,55 @@ def test_gpu_work_is_no_hang(lab, name):
         stray.kill()
     answer = lab.diagnose(*NSYS, *job(lab, name), options=["--max-runs", "1"])
     assert (answer["verdict"], answer["trials"][0]["exit_code"]) == ("healthy", 0)
+
+
+@pytest.mark.parametrize(
+    ("name", "verdicts"), [("spinning_kernel", {"hang", "inconclusive"}), ("one_line", {"healthy", "inconclusive"})]
+)
+def test_gpu_beside_a_busy_job(lab, name, verdicts):
+    lab.start_until(job(lab, "neighbour"), lambda _: (lab.root / "busy").exists())
+    running = lab.start_until(job(lab, name), lab.has_started)
+    time.sleep(2)
+    assert lab.attach(running.pid)["verdict"] in verdicts
+
+
+def test_gpu_work_on_one_line_is_no_hang(lab):
+    running = lab.start_until(job(lab, "one_line"), lab.has_started)
+    time.sleep(2)
+    assert lab.attach(running.pid)["verdict"] == "healthy"
+
+
+@pytest.mark.skipif("NSYSDOC_TEST_MODEL" not in os.environ, reason="needs vLLM, and the folder of a model's config")
+def test_gpu_vllm(lab):
+    """Idle, loaded, behind a kernel that spins, and deadlocked."""
+    job(lab, "")
+    model = os.environ["NSYSDOC_TEST_MODEL"]
+    lab.env |= {name: value for name, value in os.environ.items() if name.startswith("VLLM_")}
+    lab.env |= {"HF_HUB_OFFLINE": "1", "DO_NOT_TRACK": "1", "VLLM_NO_USAGE_STATS": "1", "VLLM_HOST_IP": "127.0.0.1"}
+    lab.env["PYTHONPATH"] = f"{lab.cwd}:{lab.env.get('PYTHONPATH', '')}"
+    shutil.copy(JOBS / "vllm_worker.py", lab.cwd)
+    (lab.cwd / "model").symlink_to(model)
+    options = "--load-format dummy --host 127.0.0.1 --port 8012 --max-model-len 2048 --gpu-memory-utilization 0.2"
+    options += " --kv-cache-memory-bytes 2G --max-cudagraph-capture-size 8 --worker-cls vllm_worker.Worker"
+    body = '{"model": "model", "prompt": "Hi", "max_tokens": 1900, "ignore_eos": true}'
+    ask = ["curl", "-sf", "127.0.0.1:8012/v1/completions", "-H", "content-type:application/json", "-d", body]
+    server = lab.start_until([*NSYS, "vllm", "serve", "model", *options.split()], lambda _: True)
+    wait_until(lambda: time.sleep(1) or subprocess.run(ask, capture_output=True).returncode == 0, 300)
+    answers = [lab.attach(server.pid)]
+    for fault in ("", "long_kernel", "take_twice"):
+        if fault:
+            (lab.cwd / "fault").write_text(fault)
+        client = subprocess.Popen(ask if fault else [*ask, *[ask[2]] * 3], stdout=subprocess.DEVNULL)
+        time.sleep(3 if fault else 0.5)
+        answers.append(lab.attach(server.pid))
+        client.wait(60) if fault != "take_twice" else client.kill()
+    print(*(answer["summary"] for answer in answers), sep="\n")
+    assert [(answer["verdict"], [one["function"] for one in answer["stuck"][:1]]) for answer in answers] == [
+        ("healthy", []),
+        ("healthy", []),
+        ("hang", ["long_kernel"]),
+        ("hang", ["take_twice"]),
+    ]
 
 
 def test_gpu_check_and_analyze_find_the_kernels_of_a_report(lab):

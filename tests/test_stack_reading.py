@@ -3,11 +3,11 @@
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from nsysdoc.stuck.loops import loop_at
 
 from nsysdoc.model.stacks import Gpu, Launched
 from nsysdoc.observe.gpu import states
 from nsysdoc.observe.nccl import mismatches
-from nsysdoc.stacks.loops import loop_at
 
 RAS = """#0-0 (1b2c) MISMATCH
   Communicator ranks have different AllGather operation counts

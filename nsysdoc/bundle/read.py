@@ -6,6 +6,7 @@ import json
 import posixpath
 import re
 from collections import deque
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import IO, TypeVar, cast
@@ -13,11 +14,12 @@ from typing import IO, TypeVar, cast
 import msgspec
 from msgspec.structs import replace
 
-from nsysdoc.bundle import archives, format, recordings
+from nsysdoc.bundle import archives, format, recordings, upgrade
 from nsysdoc.errors import BundleError
 from nsysdoc.experiment.console_text import is_of_nsys
 from nsysdoc.faults.core.replay import replayed
 from nsysdoc.model.record import Record
+from nsysdoc.model.terms import Phase
 from nsysdoc.model.trial import LogFacts, Trial
 from nsysdoc.nsys.log import LogReader
 from nsysdoc.nsys.sent_log import MAX_PROCESSES, SentLog
@@ -28,6 +30,8 @@ MAX_TRIALS = 1000
 _RECORDING = re.compile(rf"(?:^|/)trials/(\d{{1,4}})/{re.escape(format.RECORDING)}$")
 _SNIFF = 1 << 16
 _PRINTED_LINES, _PRINTED_WIDTH, _MAX_PRINTED = 5000, 1000, 64  # so many lines from each end of so many files
+
+_DAMAGE = (msgspec.DecodeError, ValueError, LookupError, ArithmeticError, RecursionError, TypeError, AttributeError)
 
 
 @dataclass(frozen=True)
@@ -76,8 +80,10 @@ def read(path: Path) -> Received:
     except Exception as error:
         raise archives.as_bundle_error(path, error) or error from None
     if format.MANIFEST in documents and (format.RECORD in documents or not logs):
-        record = _record(path, documents)
-        return Received(path, replace(record, trials=tuple(_replayed(path, t, recorded) for t in record.trials)))
+        version = _decode(path, format.MANIFEST, documents, _Version).format
+        record = _record(path, documents, version)
+        trials = tuple(_replayed(path, trial, recorded, version) for trial in record.trials)
+        return Received(path, replace(record, trials=trials))
     if not logs and not printed:
         raise BundleError(
             f"{path} holds neither a bundle nor a log of nsys, and nothing that nsys is known to print",
@@ -86,13 +92,18 @@ def read(path: Path) -> Received:
     return Received(path, logs=tuple(logs), printed=tuple(printed))
 
 
-def _replayed(path: Path, trial: Trial, recorded: dict[int, bytes]) -> Trial:
-    """Without a recording, as in format 1, what was concluded at the time stands."""
+def _replayed(path: Path, trial: Trial, recorded: dict[int, bytes], version: int) -> Trial:
+    """What was concluded at the time stands without a recording, and for a program whose waits format 2 left out."""
     if trial.number not in recorded:
         return replace(trial, recording=None)
     try:
-        return replayed(replace(trial, recording=recordings.decode(recorded[trial.number])))
-    except (msgspec.DecodeError, ValueError, LookupError, ArithmeticError, RecursionError) as error:
+        data = recorded[trial.number]
+        trial = replace(
+            trial, recording=recordings.decode(data, upgrade.recording_of_format_2 if version == 2 else bytes)
+        )
+        was_looked_at = trial.snapshot and trial.snapshot.phase is Phase.APP_RUN
+        return trial if version == 2 and was_looked_at else replayed(trial)
+    except _DAMAGE as error:
         raise BundleError(
             f"{path} is damaged: the recording of trial {trial.number}: {error}", "Ask for it again."
         ) from None
@@ -109,26 +120,27 @@ class _Version(msgspec.Struct):
     format: int
 
 
-def _record(path: Path, documents: dict[str, bytes]) -> Record:
-    version = _decode(path, format.MANIFEST, documents, _Version).format
+def _record(path: Path, documents: dict[str, bytes], version: int) -> Record:
     if version > format.VERSION:
         raise BundleError(
             f"{path} has format {version}, newer than this nsysdoc, which reads up to {format.VERSION}",
             "Upgrade nsysdoc.",
         )
-    record = _decode(path, format.RECORD, documents, Record)
+    record = _decode(path, format.RECORD, documents, Record, upgrade.record_of_format_2 if version == 2 else bytes)
     numbered = [trial.number for trial in record.trials] == list(range(1, len(record.trials) + 1))
     if version < 1 or not numbered or len(record.trials) > MAX_TRIALS:
         raise BundleError(f"{path} is damaged: its format or its trials are not numbered as nsysdoc does it")
     return record
 
 
-def _decode(path: Path, name: str, documents: dict[str, bytes], shape: type[T]) -> T:
+def _decode(
+    path: Path, name: str, documents: dict[str, bytes], shape: type[T], upgraded: Callable[[bytes], bytes] = bytes
+) -> T:
     if name not in documents:
         raise BundleError(f"{path} is damaged: it has no {name}", "Ask for it again.")
     try:
-        return msgspec.json.decode(documents[name].removeprefix(codecs.BOM_UTF8), type=shape)
-    except (msgspec.DecodeError, RecursionError, UnicodeError) as error:
+        return msgspec.json.decode(upgraded(documents[name].removeprefix(codecs.BOM_UTF8)), type=shape)
+    except _DAMAGE as error:
         raise BundleError(f"{path} is damaged: {name}: {error}", "Ask for it again.") from None
 
 

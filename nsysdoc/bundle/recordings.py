@@ -1,5 +1,7 @@
 """A recording as a file: one line of JSON for its criteria, then one for each sample and event."""
 
+from collections.abc import Callable
+
 import msgspec
 
 from nsysdoc.model.process import Sample
@@ -13,11 +15,11 @@ def encode(recording: Recording) -> bytes:
     return msgspec.json.Encoder().encode_lines((recording.criteria, *recording.samples, *recording.events))
 
 
-def decode(data: bytes) -> Recording:
+def decode(data: bytes, upgraded: Callable[[bytes], bytes] = bytes) -> Recording:
     """Raises ValueError for one that is damaged."""
     if data.count(b"\n") > MAX_LINES:
         raise ValueError(f"it has more than {MAX_LINES} lines")
-    criteria, *entries = msgspec.json.Decoder(Criteria | Sample | Event).decode_lines(data)
+    criteria, *entries = msgspec.json.Decoder(Criteria | Sample | Event).decode_lines(upgraded(data))
     samples = tuple(entry for entry in entries if isinstance(entry, Sample))
     events = tuple(entry for entry in entries if isinstance(entry, Event))
     named = {number for event in events for number in (event.sample, event.snapshot)}

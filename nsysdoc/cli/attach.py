@@ -22,6 +22,10 @@ def attach(
         bool,
         typer.Option("--pause", help="Let waiting threads be stopped for a moment too. That can break their wait."),
     ] = False,
+    observe: Annotated[
+        float | None,
+        typer.Option(metavar="SECONDS", help="Look for this long, unless a hang shows.", callback=options.seconds),
+    ] = None,
     as_json: options.Json = False,
     bundle: options.Bundle = None,
     max_size: options.MaxSize = "4MB",
@@ -47,7 +51,7 @@ def attach(
     settings = default_settings()
     job = _choose(pid, as_json)
     with Interrupts() as interrupts:
-        record = runs.look_at(job, settings.limits, interrupts, may_pause=pause)
+        record = runs.look_at(job, settings.limits, interrupts, may_pause=pause, observe=observe)
         answer = diagnose(record, settings)
         written = try_pack(record, settings, None, packing, healthy=answer.verdict is Verdict.HEALTHY)
         saved = runs.salvage(job, record, interrupts) if salvage else []

@@ -41,6 +41,7 @@ def diagnose(
     warm_up: options.WarmUp = None,
     load: options.Load = None,
     observe: Annotated[float | None, _seconds("Watch a program that does not end for this long.")] = None,
+    progress_pattern: options.ProgressPattern = None,
     keep: Annotated[
         list[Path] | None, typer.Option(metavar="FILE", help="Keep this file from being overwritten. May be repeated.")
     ] = None,
@@ -79,6 +80,7 @@ def diagnose(
             max_runs=max_runs,
             repeat=repeat,
             observe=observe,
+            progress_pattern=progress_pattern,
             keep=keep or (),
             matrix=matrix.value,
             config=config,

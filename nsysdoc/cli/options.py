@@ -30,5 +30,8 @@ ListMasked = Annotated[bool, typer.Option("--list-masked", help="Say which value
 Preset = Annotated[str | None, typer.Option(metavar="vllm|sglang|pytorch", help="Add the flags and URLs that suit it.")]
 Health = Annotated[str | None, typer.Option(metavar="URL", help="A server is ready once this answers 200.")]
 Ready = Annotated[str | None, typer.Option(metavar="REGEX", help="A server is ready once its output matches this.")]
+ProgressPattern = Annotated[
+    str | None, typer.Option("--progress", metavar="REGEX", help="The job advances while its output matches this.")
+]
 WarmUp = Annotated[str | None, typer.Option(metavar="CMD", help="A shell line to run once the server is ready.")]
 Load = Annotated[str | None, typer.Option(metavar="CMD", help="A shell line that sends the server its requests.")]

@@ -21,6 +21,7 @@ OWN = (
     "preset",
     "timeout",
     "last",
+    "progress",
     "nsys",
     "config",
     "bundle",

@@ -18,6 +18,7 @@ def profile(
         float | None,
         typer.Option(metavar="SECONDS", help="Also end a run that merely shows no progress for this long."),
     ] = None,
+    progress: options.ProgressPattern = None,
     last: Annotated[
         float | None,
         typer.Option(metavar="SECONDS", help="On a stall or an interrupt, keep only so much from before it."),

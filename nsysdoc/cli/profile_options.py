@@ -32,9 +32,11 @@ class Options(NamedTuple):
     always_bundle: bool = False
     server: Script | None = None
     carried: tuple[str, ...] = ()  # the options that `diagnose` needs too
+    progress: str = ""
 
     def call(self) -> Call:
-        return users_call(self.typed.command, self.typed.environment, server=self.server is not None)
+        call = users_call(self.typed.command, self.typed.environment, server=self.server is not None)
+        return call._replace(copies_output=bool(self.progress))
 
 
 def read_options(arguments: Sequence[str]) -> Options:
@@ -51,9 +53,14 @@ def read_options(arguments: Sequence[str]) -> Options:
     typed = with_preset(typed, given["preset"], say) if "preset" in given else typed
     asked = Script(given.get("health", ""), given.get("ready", ""), given.get("warm-up", ""), given.get("load", ""))
     pattern_of(asked.ready, "--ready")
+    pattern_of(progress := given.get("progress", ""), "--progress")
     server = script_of(asked, typed, given.get("preset")) if asked != Script() else None
-    carried = tuple(word for name in ("preset", "config") if name in given for word in (f"--{name}", given[name]))
-    return Options(typed, settings, packing, timeout, last, "cure" in own, "always-bundle" in own, server, carried)
+    carried = tuple(
+        word for name in ("preset", "config", "progress") if name in given for word in (f"--{name}", given[name])
+    )
+    return Options(
+        typed, settings, packing, timeout, last, "cure" in own, "always-bundle" in own, server, carried, progress
+    )
 
 
 def _split(arguments: Sequence[str]) -> tuple[dict[str, list[str]], list[str]]:

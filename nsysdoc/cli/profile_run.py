@@ -24,7 +24,9 @@ def follow(options: Options, started: Launch, scratch: Path | None, front: Front
 
     patience = options.timeout or (SERVER_TIMEOUT if options.server else None)
     trouble = Trouble(settings, scratch, options.packing, front, patience, options.carried)
-    watching = Watching(scratch, settings, front, say, trouble.warn, options.timeout, options.last, options.cure)
+    watching = Watching(
+        scratch, settings, front, say, trouble.warn, options.timeout, options.last, options.cure, options.progress
+    )
     record = run_guarded(record_of(Source.PROFILE, options.typed, options.server), started, watching)
     trial = record.trials[0]
     troubled = _is_troubled(trial)
@@ -45,7 +47,7 @@ def _is_troubled(trial: Trial) -> bool:
     # Without a session, as after a usage error or a listing, nsys has said all there is to say.
     had_session = trial.app_started or bool(trial.log.milestones[1:] or trial.log.errors)
     unserved = trial.serving and trial.serving.failure
-    complaints = trial.stall or trial.log.exec_error or trial.log.importer_said or unserved
+    complaints = trial.stall or trial.log.exec_error or trial.log.importer_said or unserved or trial.death
     stood_still = trial.cut_short and trial.standstill
     return bool(complaints or stood_still) or (had_session and unsound)
 

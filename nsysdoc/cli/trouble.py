@@ -44,21 +44,24 @@ class Trouble:
         return not refused or bool(History(record, self._settings).matches(trial))
 
     def warn(self, record: Record, ended_nsys: bool) -> None:
-        """Of a stall in a job that runs on."""
+        """Of a stall in a job that runs on, or of a long wait for something outside it."""
         from nsysdoc.experiment.verdict import diagnose
 
-        if not (stall := record.trials[0].stall):
-            return
+        trial = record.trials[0]
+        stall = trial.stall
         answer = diagnose(record, self._settings)
         places = [
             f"{one.who} {one.does}{f' at {one.file}:{one.line} in {one.function}' * bool(one.file)}"
             for one in answer.stuck[:3]
         ]
         causes = places or [cause.title for cause in answer.findings[:1] if cause.id != "unexplained"]
-        seen = f"for {stall.held:.0f} s {stall.phase.when}{': ' * bool(causes)}{'; '.join(causes)}."
+        held, phase = (stall.held, stall.phase) if stall else (trial.stopped_after, trial.phase)
+        seen = f"for {held:.0f} s {phase.when}{': ' * bool(causes)}{'; '.join(causes)}."
+        if trial.death:
+            say(f"{trial.death.name} {trial.death.ending}.")
         if ended_nsys:
             say(f"an nsys has hung {seen} It has been ended, and the rest of your command runs on.")
-        elif stall_kind(stall.kind).work_goes_on:
+        elif stall and stall_kind(stall.kind).work_goes_on:
             say(f"nsys has been in trouble {seen} Your program is left running.")
         elif self._timeout:
             say(f"no progress {seen} Waiting up to {self._timeout:g} s.")

@@ -10,7 +10,7 @@ import typer
 
 from nsysdoc.cli import options
 from nsysdoc.cli.voice import say
-from nsysdoc.commands.values import packing_of
+from nsysdoc.commands.values import packing_of, pattern_of
 
 if TYPE_CHECKING:
     from nsysdoc.bundle.format import Packing
@@ -26,6 +26,7 @@ def watch(
             callback=options.seconds,
         ),
     ] = None,
+    progress: options.ProgressPattern = None,
     config: options.Config = None,
     bundle: options.Bundle = None,
     max_size: options.MaxSize = "4MB",
@@ -38,10 +39,13 @@ def watch(
     Exits as the command does, but with 124 if it ended a stall and 125 if that exited 0 and a report is missing.
     """
     packing = packing_of(bundle, max_size, redact, include_output=include_output, list_masked=list_masked)
-    run_watched(command, timeout, config, packing)
+    pattern_of(progress or "", "--progress")
+    run_watched(command, timeout, config, packing, progress or "")
 
 
-def run_watched(words: Sequence[str], timeout: float | None, config: Path | None, packing: "Packing") -> NoReturn:
+def run_watched(
+    words: Sequence[str], timeout: float | None, config: Path | None, packing: "Packing", progress: str = ""
+) -> NoReturn:
     from nsysdoc.cli.profile import exit_like
     from nsysdoc.config import settings_with
     from nsysdoc.host.inherited import inherited
@@ -49,7 +53,7 @@ def run_watched(words: Sequence[str], timeout: float | None, config: Path | None
     from nsysdoc.run.front import Front, run_behind
     from nsysdoc.run.launch import Call, become, launch
 
-    settings, call = settings_with(config), Call(list(words), inherited().environment)
+    settings, call = settings_with(config), Call(list(words), inherited().environment, None, bool(progress))
 
     def behind(front: Front) -> int:
         scratch = optional_scratch(call.environment)
@@ -59,9 +63,9 @@ def run_watched(words: Sequence[str], timeout: float | None, config: Path | None
         from nsysdoc.commands.guarded import Watching
         from nsysdoc.commands.prepare import record_of_outer
 
-        carried = ("--config", str(config)) if config else ()
+        carried = (*("--config", str(config)) * bool(config), *("--progress", progress) * bool(progress))
         trouble = Trouble(settings, scratch, packing, front, timeout, carried)
-        watching = Watching(scratch, settings, front, say, trouble.warn, timeout)
+        watching = Watching(scratch, settings, front, say, trouble.warn, timeout, progress=progress)
         result = work.watch(record_of_outer(words, call.environment), started, watching)
         reports = [path for path in result.reports if os.path.isfile(path) and os.path.getsize(path)]
         if result.troubled:

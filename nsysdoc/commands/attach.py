@@ -33,7 +33,9 @@ from nsysdoc.run.policies.attach import AttachPolicy, look_limits, look_pace
 from nsysdoc.run.session import NsysCall, NsysSession
 
 
-def look_at(job: RunningJob, limits: Limits, interrupts: Interrupts, *, may_pause: bool = False) -> Record:
+def look_at(
+    job: RunningJob, limits: Limits, interrupts: Interrupts, *, may_pause: bool = False, observe: float | None = None
+) -> Record:
     run = job.runs[0] if job.runs else None
     pid = run.pid if run else job.pid
     environment, program = proc.environment(pid), proc.link(f"/proc/{pid}/exe")
@@ -58,8 +60,10 @@ def look_at(job: RunningJob, limits: Limits, interrupts: Interrupts, *, may_paus
         ours = run is not None and run.uid == os.getuid()
         slow = stack.enter_context(facts.SlowFacts(program, inherited().environment)) if ours else None
         age = min((run.age for run in job.runs), default=0.0)
-        criteria = look_limits(limits, age).criteria(lingers=bool(run) and flags.lingers(command))
-        trial = _observed(job, criteria, look_pace(may_pause=may_pause), asked, interrupts)
+        criteria = look_limits(limits, age, observe).criteria(lingers=bool(run) and flags.lingers(command))
+        trial = _observed(
+            job, criteria, look_pace(may_pause=may_pause), asked, AttachPolicy(interrupts, observe), interrupts.fd
+        )
         host = replace(host, sessions=listed_sessions(run)) if run and not trial.stall else host
         return Record(Source.ATTACH, command, slow.added_to(host) if slow else host, (trial,))
 
@@ -69,11 +73,11 @@ def _tree_of(job: RunningJob) -> Tree:
     return Tree(job.roots, sole_session=job.pid) if job.is_one_run else Tree(job.roots, agents=agents)
 
 
-def _observed(job: RunningJob, criteria: Criteria, pace: Pace, asked: str, interrupts: Interrupts) -> Trial:
+def _observed(job: RunningJob, criteria: Criteria, pace: Pace, asked: str, policy: AttachPolicy, wake: int) -> Trial:
     began, planned = time.time(), Trial(1, Plan(Purpose.FIRST), line.join(proc.argv(job.pid)), 0.0)
-    observer = Observer(probes.standard(_tree_of(job), pace, interrupts.fd), criteria)
+    observer = Observer(probes.standard(_tree_of(job), pace, wake), criteria)
     had_cli = bool(observer.sample().sample.living(Role.CLI))
-    observer.follow(AttachPolicy(interrupts))
+    observer.follow(policy)
     ended = not observer.note(Action.LEFT).living(Role.CLI) and had_cli
     report = reports.users_report(planned.log, asked, began, cli_killed=False) if ended and asked else None
     return replayed(replace(planned, seconds=round(observer.elapsed, 2), recording=observer.recording(), report=report))

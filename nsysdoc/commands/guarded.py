@@ -4,14 +4,19 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
+from msgspec.structs import replace
+
 from nsysdoc.config import Settings
 from nsysdoc.model.record import Record
-from nsysdoc.model.recording import Action
+from nsysdoc.model.recording import Action, Criteria
 from nsysdoc.model.trial import Trial
+from nsysdoc.observe.printed import ProgressProbe
+from nsysdoc.observe.probe import Probe
 from nsysdoc.run.ending import end_gently
 from nsysdoc.run.front import Front
 from nsysdoc.run.job import Job
-from nsysdoc.run.policies.guard import Guard
+from nsysdoc.run.output_copy import COPY
+from nsysdoc.run.policies.guard import Guard, guard_limits
 
 STALLED, NO_REPORT = 124, 125
 
@@ -26,6 +31,15 @@ class Watching:
     timeout: float | None = None
     last: float | None = None
     cure: bool = False
+    progress: str = ""  # the pattern of --progress
+
+    def criteria(self, *, lingers: bool = False) -> Criteria:
+        usual = guard_limits(self.settings.limits, self.timeout).criteria(lingers=lingers)
+        return replace(usual, by_output=bool(self.progress))
+
+    def probes(self) -> list[Probe]:
+        wanted = self.progress and self.scratch
+        return [ProgressProbe([(self.scratch or Path()) / COPY], self.progress, discards=True)] if wanted else []
 
 
 def ended_by_us(trial: Trial) -> bool:

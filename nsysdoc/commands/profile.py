@@ -20,7 +20,7 @@ from nsysdoc.run.ending import SERVER_EXIT_SECONDS, end_gently
 from nsysdoc.run.forewarning import Forewarning
 from nsysdoc.run.job import Job
 from nsysdoc.run.launch import Launch, launch
-from nsysdoc.run.policies.guard import Guard, GuardOptions, guard_limits, guard_pace
+from nsysdoc.run.policies.guard import Guard, GuardOptions, guard_pace
 from nsysdoc.run.session import NsysSession
 from nsysdoc.run.staging import users_call
 
@@ -43,7 +43,7 @@ def run_guarded(record: Record, started: Launch, watching: Watching) -> Record:
         shutil.rmtree(started.folder, ignore_errors=True)
         command = line.edited(record.command, made, watching.settings)
         call = users_call(command, record.host.environment, made, watching.scratch, server=record.server is not None)
-        started = launch(call, watching.scratch, watching.front)
+        started = launch(call._replace(copies_output=bool(watching.progress)), watching.scratch, watching.front)
     return replace(record, trials=(trial,))
 
 
@@ -112,7 +112,7 @@ def _watch(
 
 
 def _job(record: Record, command: Command, started: Launch, watching: Watching) -> tuple[Job, "ServerDriver | None"]:
-    criteria = guard_limits(watching.settings.limits, watching.timeout).criteria(lingers=flags.lingers(command))
+    criteria = watching.criteria(lingers=flags.lingers(command))
     driver, environment = None, record.host.environment
     if record.server:
         from nsysdoc.run.engines import engine_key
@@ -122,7 +122,7 @@ def _job(record: Record, command: Command, started: Launch, watching: Watching) 
         criteria = server_criteria(criteria, record.server)
     pace, wake = guard_pace(watching.timeout, watching.last), watching.front.fd
     job = Job(started.keeper, started.environment, criteria, started.folder, pace, wake, nsys_command=command)
-    job.observer.probes += driver.probes() if driver else []
+    job.observer.probes += [*watching.probes(), *(driver.probes() if driver else ())]
     return job, driver
 
 

@@ -47,9 +47,11 @@ class Request:
     budget: float | None = None
     observe: float | None = None
     keep: Sequence[Path] = ()
+    progress: str = ""
 
     def __post_init__(self) -> None:
         pattern_of(self.server.ready, "--ready")
+        pattern_of(self.progress, "--progress")
         for name in ("max_runs", "repeat", "timeout", "budget", "observe"):
             value = getattr(self, name)
             if value is not None and not (isinstance(value, int | float) and 0 < value < math.inf):
@@ -104,6 +106,7 @@ def carry_out(request: Request, packing: Packing | None, listener: Listener, int
             bool(packing and packing.include_report),
             told.on_sample,
             listener.on_warning,
+            request.progress,
         )
         record = investigate(
             start.record, setup, start.scope, told.on_plan, told.on_trial, may_be_outer=start.may_be_outer

@@ -12,7 +12,7 @@ from nsysdoc.model.trial import Plan, Purpose, ReportState, Trial
 from nsysdoc.nsys import line
 from nsysdoc.run.job import Job
 from nsysdoc.run.launch import Launch
-from nsysdoc.run.policies.guard import Guard, GuardOptions, guard_limits, guard_pace
+from nsysdoc.run.policies.guard import Guard, GuardOptions, guard_pace
 from nsysdoc.run.results import SessionResult, about_one_session, never_began, results_of
 
 
@@ -25,8 +25,9 @@ class WatchResult(NamedTuple):
 
 def watch(record: Record, started: Launch, watching: Watching) -> WatchResult:
     """`record` is of the whole command, which already runs."""
-    keeper, criteria = started.keeper, guard_limits(watching.settings.limits, watching.timeout).criteria()
+    keeper, criteria = started.keeper, watching.criteria()
     job = Job(keeper, started.environment, criteria, started.folder, guard_pace(watching.timeout), watching.front.fd)
+    job.observer.probes += watching.probes()
     planned = Trial(1, Plan(Purpose.FIRST), line.join(record.command.app), 0.0)
 
     def warn(recording: Recording, ended: bool) -> None:

@@ -8,11 +8,12 @@ from collections import Counter
 from dataclasses import dataclass
 
 from nsysdoc.faults.core.catalog import Match
-from nsysdoc.faults.core.moment import CLOSED_WAITS, own_threads
+from nsysdoc.faults.core.moment import own_threads
 from nsysdoc.model.printed import without_colours
 from nsysdoc.model.process import Role, fatal_signal
 from nsysdoc.model.terms import Confidence, Phase, Verdict
 from nsysdoc.model.trial import Outcome, ReportState, StopReason, Trial
+from nsysdoc.stuck.waits import CLOSED_WAITS
 
 _AT_ITS_GOAL = (StopReason.SERVING, StopReason.READY, StopReason.INPUT)
 _CHANGEABLE = re.compile(r"\S*[/\d]\S*")  # paths, times, ids and addresses

@@ -12,9 +12,9 @@ from nsysdoc.faults.stuck import advice_for
 from nsysdoc.model.answer import Answer
 from nsysdoc.model.stacks import Activity, Ranks, Standstill
 from nsysdoc.model.terms import Confidence, Finding, Phase, Verdict
-from nsysdoc.stacks import places, wording
+from nsysdoc.stuck import blame, wording
 
-_MAY_BE_WORKING = (Activity.RUNNING, Activity.SLEEPING)
+_MAY_BE_WORKING = (Activity.RUNNING, Activity.SLEEPING, Activity.OUTSIDE)
 
 
 def across_ranks(members: Sequence[Member], oddest: Answer) -> Answer:
@@ -41,7 +41,15 @@ def across_ranks(members: Sequence[Member], oddest: Answer) -> Answer:
 
 def _joined(parts: Sequence[Standstill]) -> Standstill:
     nccl = next((part.nccl for part in parts if part.nccl), ())
-    found = places.ordered((place for part in parts for place in part.places), nccl)
+    found = blame.ordered((place for part in parts for place in part.places), nccl)
     here = len({rank for part in parts for place in part.places for rank in place.ranks})
     ranks = Ranks(max(part.ranks.total for part in parts), here)
-    return replace(parts[0], seconds=min(part.seconds for part in parts), places=found, nccl=nccl, ranks=ranks, gpus=())
+    return replace(
+        parts[0],
+        seconds=min(part.seconds for part in parts),
+        places=found,
+        nccl=nccl,
+        ranks=ranks,
+        gpus=(),
+        may_end=False,
+    )

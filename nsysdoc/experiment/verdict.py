@@ -11,11 +11,11 @@ from nsysdoc.experiment.history import History
 from nsysdoc.model.answer import Answer, Stuck
 from nsysdoc.model.command import Change, Edit
 from nsysdoc.model.record import Record, Source
-from nsysdoc.model.stacks import Standstill
+from nsysdoc.model.stacks import Activity, Standstill
 from nsysdoc.model.terms import Confidence, Finding, Verdict
 from nsysdoc.model.trial import Trial
 from nsysdoc.nsys import changes, line
-from nsysdoc.stacks import wording as stack_words
+from nsysdoc.stuck import wording as stack_words
 
 _GROUPS = {
     Edit.TMPDIR: "TMPDIR and nsys's files in it",
@@ -47,14 +47,16 @@ def diagnose(record: Record, settings: Settings) -> Answer:
         record.stopped_by,
         tuple(stuck_groups(standstill)) if standstill else (),
         stack_words.context(standstill) if standstill else {},
+        tuple(stuck_groups(Standstill(standstill.seconds if standstill else 0.0, history.subject.leads))),
     )
 
 
 def stuck_groups(standstill: Standstill) -> Iterator[Stuck]:
     for place in standstill.places:
         frame = place.file, place.line, place.function
+        seconds = 0.0 if place.activity in (Activity.IDLE, Activity.WORKING) else standstill.seconds
         words = stack_words.who(place), stack_words.does(place), place.source
-        yield Stuck(place.ranks, place.pids, *frame, place.waits_in, standstill.seconds, *words, place.stack)
+        yield Stuck(place.ranks, place.pids, *frame, place.waits_in, seconds, *words, place.stack, place.waits_for)
 
 
 def _verdict(history: History, explained: bool) -> tuple[Verdict, str]:

@@ -10,7 +10,7 @@ from nsysdoc.model.stacks import Standstill
 from nsysdoc.model.terms import Confidence, Finding, Phase, Verdict
 from nsysdoc.model.trial import Plan, Purpose, ReportState, StopReason, Trial
 from nsysdoc.nsys import changes
-from nsysdoc.stacks.wording import reason
+from nsysdoc.stuck.wording import reason
 
 _STOPPED_AS = {
     StopReason.SERVING: "it was serving",
@@ -43,18 +43,10 @@ def headline(history: History, trial: Trial) -> str:
     when = _when(phase) if phase else ""
     if trial.stalled(NSYS_STOPPED):
         return f"nsys has been stopped by a signal {when}"
+    if (death := trial.death) and verdict is not Verdict.HEALTHY:
+        return f"your server has lost a process: {death.name} {death.ending}"
     if (standstill := history.standstill) and verdict in (Verdict.HANG, Verdict.APP_PROBLEM):
-        how = (
-            ", with and without nsys"
-            if verdict is Verdict.APP_PROBLEM
-            else " under nsys" * bool(history.record.command.nsys)
-        )
-        tried = verdict is Verdict.HANG and history.record.source is not Source.ATTACH
-        stage = trial.serving and trial.serving.stage
-        what = "your job hangs"
-        if stage and stage is not Stage.DONE:
-            what = "your server hangs " + ("before it is ready" if stage is Stage.STARTING else "on a request")
-        return f"{what}{how}: {reason(standstill.places)}{_seen_after(trial) * tried}"
+        return _stuck(history, trial, standstill, verdict)
     match verdict:
         case Verdict.HEALTHY:
             return _healthy(trial, history.record.server)
@@ -66,6 +58,23 @@ def headline(history: History, trial: Trial) -> str:
         case Verdict.INCONCLUSIVE:
             return _inconclusive(trial, history.standstill)
     return _HEADLINES[verdict]
+
+
+def _stuck(history: History, trial: Trial, standstill: Standstill, verdict: Verdict) -> str:
+    """nsys is named only where a run without it has been seen."""
+    how = ", with and without nsys" if verdict is Verdict.APP_PROBLEM else " under nsys" * bool(history.control)
+    tried = verdict is Verdict.HANG and history.record.source is not Source.ATTACH
+    stage, why = trial.serving and trial.serving.stage, reason(standstill.places)
+    what = "your job hangs"
+    if stage and stage is not Stage.DONE:
+        what = "your server hangs " + ("before it is ready" if stage is Stage.STARTING else "on a request")
+    elif trial.recording and trial.recording.criteria.by_output:
+        what = f"your job has printed no progress for {standstill.seconds:.0f} s"
+    elif standstill.may_end and not history.control:
+        return f"your job stood still for {standstill.seconds:.0f} s, and its time was up: {why}"
+    elif standstill.unanswered:
+        what, why = "your server hangs", f"a request has waited {standstill.unanswered:.0f} s, and {why}"
+    return f"{what}{how}: {why}{_seen_after(trial) * tried}"
 
 
 def _when(phase: Phase) -> str:
@@ -82,6 +91,8 @@ def _healthy(trial: Trial, server: Script | None) -> str:
         return f"your server {state} and nsys wrote a report, but no request was sent; --load CMD sends some"
     if trial.report is None and trial.log.milestones and not trial.log.collected:
         return "`nsys launch` ran your program, which ended before `nsys start` could have collected anything"
+    if trial.report is None and trial.stop_reason is StopReason.SERVING:
+        return "your server is idle: it waits for requests, and owes no answer"
     if trial.report is None and trial.stop_reason:
         return f"no sign of a hang: {_STOPPED_AS[trial.stop_reason]}"
     if trial.stop_reason and trial.log.collected:
@@ -119,14 +130,15 @@ def _inconclusive(trial: Trial, standstill: Standstill | None) -> str:
     if trial.snapshot and trial.snapshot.sessions and not trial.snapshot.living(Role.APP, Role.CLI):
         return "nsys's background agent runs, but no program runs under it"
     seen = reason(standstill.places) if standstill else f"no progress was seen in {trial.seconds:.0f} s"
-    return f"cannot tell whether it is slow or stuck: {seen}"
+    owed = f"a request has waited {standstill.unanswered:.0f} s, and " if standstill and standstill.unanswered else ""
+    return f"cannot tell whether it is slow or stuck: {owed}{seen}"
 
 
 def unsettled(history: History, trial: Trial) -> Finding:
     """For a run that showed neither a fault nor health: what was seen, and what would settle it."""
-    advice = "Watch it for longer with --observe SECONDS, or name a line that it prints when all is well with --ready."
+    advice = "Watch it for longer with --observe SECONDS, or name a line that it prints as it gets on with --progress."
     if history.record.source is Source.ATTACH:
-        advice = "Look again in a minute. `nsysdoc diagnose` on the same command compares it with a run without nsys."
+        advice = "Look for longer with --observe SECONDS. If what it waits for should have come by now, start there."
     control = history.control
     evidence = [without_nsys(history, control)] if control else []
     title = "It may be working or stuck: neither progress nor a fault was seen"

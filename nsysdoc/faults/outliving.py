@@ -5,11 +5,12 @@ from collections.abc import Iterator
 
 from nsysdoc.faults.core.evidence import Evidence, Sign
 from nsysdoc.faults.core.family import Condition, Family
-from nsysdoc.faults.core.moment import CLOSED_WAITS, Moment, own_threads
+from nsysdoc.faults.core.moment import Moment, own_threads
 from nsysdoc.model.command import Change, Edit
 from nsysdoc.model.process import Process, Role
 from nsysdoc.model.terms import Phase, Verdict, Wait
 from nsysdoc.nsys import layout, line
+from nsysdoc.stuck.waits import CLOSED_WAITS
 
 family = Family(70, ["[NSys", "CUPTI"])
 INJECTED_THREADS = family.stall("injected-threads", needs_nsys=True)
@@ -28,7 +29,7 @@ def remains(now: Moment) -> Iterator[Condition]:
         return
     if any(map(is_kept_alive, now.watched)):
         # Whoever waits for it may well do so with a timer, or in a loop.
-        closed = now.waits is not None and now.waits <= set(CLOSED_WAITS)
+        closed = all(app.threads and all(one.wait in CLOSED_WAITS for one in own_threads(app)) for app in now.watched)
         if closed or now.quiet:
             yield Condition(INJECTED_THREADS, now.limits.proof if closed else now.limits.quiet, closed)
     if now.sample.phase is Phase.APP_EXIT and not any(app.state == "Z" for app in now.watched):

@@ -5,7 +5,7 @@ from nsysdoc.faults.core.family import Family
 from nsysdoc.faults.stuck import advice_for
 from nsysdoc.model.process import fatal_signal
 from nsysdoc.model.terms import Verdict
-from nsysdoc.stacks import wording
+from nsysdoc.stuck import wording
 
 family = Family(75, needs_nsys=False)
 

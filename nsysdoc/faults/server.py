@@ -13,8 +13,8 @@ from nsysdoc.model.stacks import Activity
 from nsysdoc.model.terms import Phase, Verdict
 from nsysdoc.model.trial import StopReason
 from nsysdoc.nsys import presets
-from nsysdoc.stacks.progress import MIN_LOOKS
-from nsysdoc.stacks.standstill import Stillness
+from nsysdoc.stuck.progress import MIN_LOOKS
+from nsysdoc.stuck.waits import End
 
 family = Family(78, needs_nsys=False)
 _ANY = [*FAULTS, Verdict.INCONCLUSIVE, Verdict.APP_PROBLEM]
@@ -29,19 +29,21 @@ def _ports(sample: Sample) -> list[str]:
 def idles_though_awaited(now: Moment) -> Iterator[Condition]:
     """Its threads look like those of a server at rest, so only what it owes can tell."""
     still, serving, limits = now.progress.still, now.sample.serving, now.limits
-    if not (serving and still and still.looks >= MIN_LOOKS and still.kind is Stillness.IDLE_SERVER):
+    if not (serving and still and still.looks >= MIN_LOOKS) or still.end not in (End.IDLE, End.OUTSIDE):
         return
-    doing = {thread.doing.activity for thread in still.threads if thread.runs_own_code or thread.is_main}
-    owed = limits.in_step if Activity.WAITING in doing and Activity.OUTSIDE not in doing else limits.quiet
+    doing = {thread.doing.activity for thread in still.threads}
+    if Activity.IDLE not in doing or Activity.OUTSIDE in doing:
+        return
+    owed = limits.in_step if Activity.WAITING in doing else limits.quiet
     since = now.sample.at - still.seconds
     if now.sample.phase is not Phase.APP_RUN:
         return
     if serving.is_asking and serving.unanswered:
         yield Condition(STUCK, owed, since=max(since, now.sample.at - serving.unanswered))
     elif serving.stage is Stage.STARTING:
-        ports = {address.rpartition(":")[2] for address in _ports(now.sample)}
+        ports = {address.rpartition(":")[2] for address in _ports(still.latest)}
         elsewhere = now.criteria.health_port and ports and str(now.criteria.health_port) not in ports
-        if serving.status in _WRONG_REQUEST or (elsewhere and not serving.status and Activity.OUTSIDE not in doing):
+        if serving.status in _WRONG_REQUEST or (elsewhere and not serving.status):
             yield Condition(StopReason.MISADDRESSED, 2 * limits.waiting if elsewhere else limits.waiting, since=since)
         elif serving.status and serving.status != 200:
             yield Condition(STUCK, owed, since=since)
@@ -63,8 +65,26 @@ def _script(seen: Evidence) -> Script:
 def misaddressed(seen: Evidence) -> Sign | None:
     if seen.trial.stop_reason is not StopReason.MISADDRESSED or not seen.trial.serving:
         return None
-    listens = f"the server listens on {', '.join(_ports(seen.snapshot)[:4])}"
+    looks = (one for one in reversed(seen.trial.recording.samples) if one.look) if seen.trial.recording else iter(())
+    listens = f"the server listens on {', '.join(_ports(next(looks, seen.snapshot))[:4])}"
     return Sign([f"the URL gave: {seen.trial.serving.health}", listens], {"url": _script(seen).health}, hopeless=True)
+
+
+@family.rule(
+    "worker-died",
+    verdicts=_ANY,
+    seen_as="A process of a serving engine dies while the rest of it runs, and then the engine or its requests fail.",
+    title="The engine's process {name} {ending}",
+    advice="{advice}",
+)
+def worker_died(seen: Evidence) -> Sign | None:
+    if not (death := seen.trial.death):
+        return None
+    advice = "Look at the last lines that it printed. What failed after that, such as a request, followed from it."
+    if death.ending.endswith("SIGKILL"):
+        advice = f"A lack of memory is the usual cause: see the container's limit, and `dmesg`. {advice}"
+    evidence = [f"process {death.pid} went after {death.at:.0f} s, while its parent still ran"]
+    return Sign(evidence, {"name": death.name, "ending": death.ending, "advice": advice}, mechanism_seen=True)
 
 
 @family.rule(
@@ -76,7 +96,7 @@ def misaddressed(seen: Evidence) -> Sign | None:
 )
 def load_failed(seen: Evidence) -> Sign | None:
     serving, script = seen.trial.serving or Serving(), _script(seen)
-    if not (failure := serving.failure):
+    if not (failure := serving.failure) or seen.trial.death:
         return None
     if not failure.exit_code:
         server = presets.for_program(seen.command.app).server
@@ -103,7 +123,7 @@ def load_failed(seen: Evidence) -> Sign | None:
     advice="If the requests only time out, give them longer: tracing slows a server down.",
 )
 def load_fails_when_traced(seen: Evidence) -> Sign | None:
-    failure = seen.trial.serving and seen.trial.serving.failure
+    failure = None if seen.trial.death else seen.trial.serving and seen.trial.serving.failure
     return Sign([f"the command printed: {said}" for said in last_words(failure.said)]) if failure else None
 
 

@@ -4,13 +4,13 @@ from collections.abc import Iterator
 
 from nsysdoc.faults.core.evidence import Evidence, Sign
 from nsysdoc.faults.core.family import SHORTEST_LIMIT, Condition, Family, Retry
-from nsysdoc.faults.core.moment import CLOSED_WAITS, Moment, own_threads
+from nsysdoc.faults.core.moment import Moment
 from nsysdoc.model.stacks import Activity, Standstill
 from nsysdoc.model.terms import Phase, Verdict, Wait
 from nsysdoc.model.trial import StopReason
-from nsysdoc.stacks import names, wording
-from nsysdoc.stacks.progress import MIN_LOOKS
-from nsysdoc.stacks.standstill import Stillness
+from nsysdoc.stuck import names, wording
+from nsysdoc.stuck.progress import MIN_LOOKS
+from nsysdoc.stuck.waits import CLOSED_WAITS, End
 
 family = Family(80, names.all_words(), needs_nsys=False)
 _SLOWDOWN = 3.0
@@ -22,19 +22,22 @@ def _retry_limits(retry: Retry) -> dict[str, float]:
     return dict.fromkeys(("in_step", "quiet", "ready"), longest) if longest else {}
 
 
-DEADLOCK, STOPPED = family.stall("deadlock"), family.stall("stopped")
+DEADLOCK = family.stall("deadlock")
 STUCK = family.stall("stuck", retry_limits=_retry_limits)
-# What each kind of standstill means, and the limit for which it must last.
-_MEANING: dict[Stillness, tuple[str | StopReason, str]] = {
-    Stillness.BLOCKED: (STUCK, "stuck"),
-    Stillness.CLOSED: (STUCK, "waiting"),
-    Stillness.IN_STEP: (STUCK, "in_step"),
-    Stillness.UNANSWERED: (STUCK, "quiet"),
-    Stillness.IDLE_SERVER: (StopReason.SERVING, "serving"),
-    Stillness.AT_PROMPT: (StopReason.INPUT, "serving"),
-    Stillness.ELSEWHERE: (StopReason.WAITING, "quiet"),
-    Stillness.SLEEPING: (StopReason.QUIET, "quiet"),
-    Stillness.COMPUTING: (StopReason.BUSY, "busy"),
+# What it means that the leads' waits end so, and the limit for which that must last.
+_MEANING: dict[End, tuple[str | StopReason, str]] = {
+    End.IDLE: (StopReason.SERVING, "serving"),
+    End.PROMPT: (StopReason.INPUT, "serving"),
+    End.COMPUTING: (StopReason.BUSY, "busy"),
+    End.UNSEEN: (StopReason.QUIET, "quiet"),
+    End.SLEEP: (StopReason.QUIET, "quiet"),
+    End.OUTSIDE: (StopReason.WAITING, "quiet"),
+    End.SIGNAL: (StopReason.WAITING, "waiting"),
+    End.ELSEWHERE: (StopReason.WAITING, "quiet"),
+    End.IN_STEP: (STUCK, "in_step"),
+    End.NOTHING: (STUCK, "waiting"),
+    End.BLOCKED: (STUCK, "stuck"),
+    End.DEADLOCK: (DEADLOCK, "proof"),
 }
 _ADVICE = {
     Activity.EXITED: "Find out why that rank ended early: look at its output.",
@@ -50,51 +53,50 @@ _WAIT_ADVICE = {
 _ANY_ADVICE = "Start at that line: what it waits for does not come. stacks.txt in the bundle shows every thread."
 
 
-def _deadlocked(now: Moment) -> bool:
-    """Whether every thread waits for another one of them, and none has run since the last sample."""
-    switches = {thread.tid: thread.switches for process in now.previous.processes for thread in process.threads}
-    threads = [t for process in now.watched for t in (process.threads if now.starting else own_threads(process))]
-    return (
-        now.waits is not None
-        and any(thread.wait in (Wait.LOCK, Wait.PIPE) for thread in threads)
-        and all(thread.wait in CLOSED_WAITS and switches.get(thread.tid) == thread.switches for thread in threads)
-        and not any(process.signals.may_wake for process in now.watched)
-    )
-
-
 @family.in_session
 def deadlock_at_start(now: Moment) -> Iterator[Condition]:
-    if now.starting and now.idle and _deadlocked(now):
+    """Every thread of nsys waits for another one of them, and none has run since the last sample."""
+    switches = {thread.tid: thread.switches for process in now.previous.processes for thread in process.threads}
+    threads = [thread for process in now.watched for thread in process.threads]
+    if (
+        now.starting
+        and now.idle
+        and all(process.threads and not process.signals.may_wake for process in now.watched)
+        and any(thread.wait in (Wait.LOCK, Wait.PIPE) for thread in threads)
+        and all(thread.wait in CLOSED_WAITS and switches.get(thread.tid) == thread.switches for thread in threads)
+    ):
         yield Condition(DEADLOCK, now.limits.proof, proven=True)
-
-
-@family.in_program
-def cannot_go_on(now: Moment) -> Iterator[Condition]:
-    if _deadlocked(now):
-        yield Condition(DEADLOCK, now.limits.proof, proven=True)
-    elif now.waits and Wait.STOPPED in now.waits and now.waits <= {Wait.STOPPED, *CLOSED_WAITS}:
-        yield Condition(STOPPED, now.limits.waiting)
 
 
 @family.in_program
 def stands_still(now: Moment) -> Iterator[Condition]:
     still = now.progress.still
-    if now.sample.phase is Phase.APP_RUN and still and still.looks >= MIN_LOOKS:
-        meaning, limit = _MEANING[still.kind]
+    if now.sample.phase is Phase.APP_RUN and still and still.looks >= MIN_LOOKS and not now.criteria.by_output:
+        meaning, limit = _MEANING[still.end]
         if meaning is StopReason.SERVING and now.sample.serving:
             return  # what it was asked decides
         if meaning is StopReason.SERVING and now.criteria.awaits_ready:
             meaning, limit = StopReason.QUIET, "quiet"
         # It is known to have lasted only up to the latest look.
-        yield Condition(meaning, getattr(now.limits, limit), since=now.sample.at - still.seconds)
+        since = now.sample.at - still.seconds
+        yield Condition(meaning, getattr(now.limits, limit), proven=meaning == DEADLOCK, since=since)
+
+
+@family.in_program
+def prints_no_progress(now: Moment) -> Iterator[Condition]:
+    if now.criteria.by_output and now.sample.phase is Phase.APP_RUN:
+        matched_at = now.sample.matched_at
+        yield Condition(STUCK, now.limits.quiet, since=now.phase_began if matched_at is None else matched_at)
 
 
 @family.in_program
 def watched_enough(now: Moment) -> Iterator[Condition]:
     """A standstill that has begun by then is watched until the job moves again, or to its own limit."""
-    if now.progress.moving and now.sample.phase is Phase.APP_RUN:
+    in_app = now.sample.phase is Phase.APP_RUN
+    by_output = now.criteria.by_output
+    if in_app and (now.sample.matched_at == now.sample.at if by_output else now.progress.moving):
         yield Condition(StopReason.WORKING, now.limits.busy, since=now.phase_began)
-    elif not now.progress.still or now.sample.phase is not Phase.APP_RUN:  # no look succeeds
+    elif not in_app or not (now.progress.still or by_output):  # no look succeeds
         yield Condition(StopReason.BUSY, 2 * now.limits.busy, since=now.phase_began)
 
 
@@ -104,6 +106,8 @@ def advice_for(standstill: Standstill | None) -> str:
         return ""
     first = places[0]
     is_lone = first.activity is Activity.COLLECTIVE and not first.ranks and len(places) == 1
+    if standstill and standstill.may_end:
+        return "If that should have come by now, start there. Nothing in the job itself is seen to be blocked."
     return _ANY_ADVICE if is_lone else _ADVICE.get(first.activity) or _WAIT_ADVICE.get(first.waits_in, _ANY_ADVICE)
 
 
@@ -113,8 +117,8 @@ def advice_for(standstill: Standstill | None) -> str:
     phases=[Phase.APP_RUN],
     explains=False,
     stands_alone=True,
-    seen_as="No working thread of the job moves, and at least one waits for something that does not come.",
-    title="None of the job's working threads has moved for {seconds} s",
+    seen_as="A lead of the job does not advance, and nothing that it waits for does.",
+    title="The job has made no progress for {seconds} s",
     advice="{advice}",
 )
 def stuck_app(seen: Evidence) -> Sign | None:

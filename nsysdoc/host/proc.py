@@ -137,14 +137,23 @@ def mappings(pid: int) -> Iterator[Mapping]:
             yield Mapping(start, end, fields[1], fields[5].removesuffix(" (deleted)") if len(fields) > 5 else "")
 
 
+def memory(pid: int, address: int, size: int) -> bytes:
+    """As much of it as is mapped."""
+    try:
+        with open(f"/proc/{pid}/mem", "rb", buffering=0) as file:
+            return os.pread(file.fileno(), size, address)
+    except (OSError, OverflowError, ValueError):
+        return b""
+
+
 def own_memory(pid: int, limit: int = 512 << 20) -> Iterator[bytes]:
     """Its heap and other writable areas with no file behind them, up to `limit` bytes in all."""
-    with contextlib.suppress(OSError), open(f"/proc/{pid}/mem", "rb", buffering=0) as memory:
+    with contextlib.suppress(OSError), open(f"/proc/{pid}/mem", "rb", buffering=0) as file:
         for area in mappings(pid):
             size = area.end - area.start
             if "w" in area.permissions and area.path in ("", "[heap]") and size <= min(limit, 64 << 20):
                 limit -= size
-                yield os.pread(memory.fileno(), size, area.start)
+                yield os.pread(file.fileno(), size, area.start)
 
 
 class Socket(NamedTuple):

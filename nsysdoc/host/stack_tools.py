@@ -49,6 +49,15 @@ def python_stacks(pids: Sequence[int], wake: int) -> dict[int, Threads | Obstacl
     return {pid: _parsed(text) for pid, text in _run(commands, _SECONDS, wake).items()}
 
 
+def whole_number(pid: int, function: str, variable: str, wake: int) -> int | None:
+    """The value of one variable of a running Python function. No other is kept."""
+    command = [_py_spy() or "py-spy", "dump", "--json", "--nonblocking", "--locals", "--pid", str(pid)]
+    threads = _parsed(_run({pid: command}, _SECONDS, wake)[pid])
+    frames = () if isinstance(threads, Obstacle) else (frame for thread in threads for frame in thread["frames"])
+    variables = (one for frame in frames if frame["name"] == function for one in frame["locals"] or ())
+    return next((int(one["repr"]) for one in variables if one["name"] == variable and one["repr"].isdecimal()), None)
+
+
 def _parsed(text: str) -> Threads | Obstacle:
     with contextlib.suppress(ValueError):
         threads: Threads = json.loads(text[text.index("[\n") :])

@@ -1,45 +1,73 @@
-"""How many bytes each TCP connection has received. /proc does not count what `recv` reads, but sock_diag does."""
+"""What only sock_diag tells of sockets: the bytes of each TCP connection, who spoke last, and a Unix socket's peer.
+
+Each is known by what /proc/PID/fd calls it. Nothing is found where a sandbox has no netlink.
+"""
 
 import contextlib
 import socket
 import struct
 from collections.abc import Iterator
+from typing import NamedTuple
 
-_SOCK_DIAG, _BY_FAMILY, _DUMP, _DONE = 4, 20, 0x301, 3
-_ESTABLISHED, _INFO = 1 << 1, 2
-_HEADER, _MESSAGE, _INODE_AT, _RECEIVED_AT = 16, 72, 68, 128
+_SOCK_DIAG, _BY_FAMILY, _DUMP, _DONE, _HEADER = 4, 20, 0x301, 3, 16
+_ESTABLISHED, _LISTEN = 1, 10
+_TCP_INFO, _TCP_MESSAGE, _TCP_INODE_AT = 2, 72, 68
+_SILENCES_AT, _BYTES_AT = 44, 120  # in struct tcp_info
+_SHOW_PEER, _UNIX_PEER, _UNIX_MESSAGE = 4, 2, 16
 
 
-def received_bytes() -> dict[str, int]:
-    """By what /proc/PID/fd calls each socket. Empty where a sandbox has no netlink."""
-    found: dict[str, int] = {}
-    with (
-        contextlib.suppress(OSError, struct.error),
-        socket.socket(socket.AF_NETLINK, socket.SOCK_DGRAM, _SOCK_DIAG) as link,
-    ):
-        link.settimeout(0.5)
-        for family in (socket.AF_INET, socket.AF_INET6):
-            request = struct.pack("BBBxI48x", family, socket.IPPROTO_TCP, 1 << (_INFO - 1), _ESTABLISHED)
-            link.send(struct.pack("IHHII", _HEADER + len(request), _BY_FAMILY, _DUMP, 0, 0) + request)
-            for message in _messages(link):
-                found[f"socket:[{struct.unpack_from('I', message, _INODE_AT)[0]}]"] = _received(message[_MESSAGE:])
+class Traffic(NamedTuple):
+    sent: int
+    received: int
+    unanswered: float  # seconds since the other end spoke, if it spoke last
+
+
+class UnixSocket(NamedTuple):
+    peer: str
+    listening: bool
+
+
+def tcp_traffic() -> dict[str, Traffic]:
+    found = {}
+    for family in (socket.AF_INET, socket.AF_INET6):
+        request = struct.pack("BBBxI48x", family, socket.IPPROTO_TCP, 1 << (_TCP_INFO - 1), 1 << _ESTABLISHED)
+        for message in _dump(request):
+            if len(info := _attribute(message[_TCP_MESSAGE:], _TCP_INFO)) >= _BYTES_AT + 16:
+                since_sent, since_received = struct.unpack_from("I4xI", info, _SILENCES_AT)
+                sent, received = struct.unpack_from("QQ", info, _BYTES_AT)
+                spoke_last = received and (since_received < since_sent or not sent)
+                name = _name(message, _TCP_INODE_AT)
+                found[name] = Traffic(sent, received, since_received / 1000 if spoke_last else 0.0)
     return found
 
 
-def _messages(link: socket.socket) -> Iterator[bytes]:
-    while data := link.recv(1 << 16):
-        while data:
-            length, kind = struct.unpack_from("IH", data)
-            if kind <= _DONE:
-                return
-            yield data[_HEADER:length]
-            data = data[(length + 3) & ~3 :]
+def unix_sockets() -> dict[str, UnixSocket]:
+    request = struct.pack("BB2xIII8x", socket.AF_UNIX, 0, 0xFFFFFFFF, 0, _SHOW_PEER)
+    peers = ((message, _attribute(message[_UNIX_MESSAGE:], _UNIX_PEER)) for message in _dump(request))
+    return {_name(one, 4): UnixSocket(_name(peer, 0) if peer else "", one[2] == _LISTEN) for one, peer in peers}
 
 
-def _received(attributes: bytes) -> int:
+def _name(data: bytes, inode_at: int) -> str:
+    return f"socket:[{struct.unpack_from('I', data, inode_at)[0]}]"
+
+
+def _dump(request: bytes) -> Iterator[bytes]:
+    with contextlib.suppress(OSError), socket.socket(socket.AF_NETLINK, socket.SOCK_DGRAM, _SOCK_DIAG) as link:
+        link.settimeout(0.5)
+        link.send(struct.pack("IHHII", _HEADER + len(request), _BY_FAMILY, _DUMP, 0, 0) + request)
+        while data := link.recv(1 << 16):
+            while data:
+                length, kind = struct.unpack_from("IH", data)
+                if kind <= _DONE:
+                    return
+                yield data[_HEADER:length]
+                data = data[(length + 3) & ~3 :]
+
+
+def _attribute(attributes: bytes, wanted: int) -> bytes:
     while attributes:
         length, kind = struct.unpack_from("HH", attributes)
-        if kind == _INFO:
-            return int(struct.unpack_from("Q", attributes, 4 + _RECEIVED_AT)[0])
+        if kind == wanted:
+            return attributes[4:length]
         attributes = attributes[max((length + 3) & ~3, 4) :]
-    return 0
+    return b""

@@ -43,6 +43,7 @@ class Stuck(msgspec.Struct, frozen=True):
     does: str
     source: str
     stack: tuple[str, ...]  # of one of them, innermost first
+    waits_for: str = ""
 
 
 class Answer(msgspec.Struct, frozen=True):
@@ -58,6 +59,7 @@ class Answer(msgspec.Struct, frozen=True):
     stopped_by: str = ""
     stuck: tuple[Stuck, ...] = ()  # first the group that holds the others up
     stuck_context: dict[str, str] = {}  # what the GPU and NCCL say, and what could not be seen
+    threads: tuple[Stuck, ...] = ()  # every lead, whatever the verdict
 
 
 class CheckStatus(Term):

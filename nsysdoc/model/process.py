@@ -3,7 +3,7 @@
 import signal
 
 from nsysdoc.model.server import Serving
-from nsysdoc.model.stacks import Gpu, Launched, Look
+from nsysdoc.model.stacks import Channel, Frame, Gpu, Launched, Look, Obstacle, Peer
 from nsysdoc.model.terms import Frozen, Phase, Term, Wait
 from nsysdoc.model.text import OwnText, UserText
 
@@ -25,7 +25,18 @@ class Thread(Frozen, frozen=True):
     name: UserText
     wait: Wait
     wchan: OwnText = ""
-    switches: int = 0
+    switches: int = 0  # how often it has gone to sleep
+    cpu: float = 0.0
+    faults: int = 0
+    read: int = 0
+    written: int = 0
+    timeout: float = 0.0  # seconds after which its wait ends by itself, where the kernel tells
+    owner: int = 0  # the thread that holds the mutex, or the thread or child whose end it waits for
+    descriptors: tuple[int, ...] = ()  # that it waits on
+    sends: bool = False  # it waits to write to them
+    frames: tuple[Frame, ...] = ()  # Python's, innermost first
+    native: tuple[UserText, ...] = ()  # the functions that the innermost of those has called, innermost first
+    holds_gil: bool = False
 
 
 class Signals(Frozen, frozen=True):
@@ -78,11 +89,32 @@ class Process(Frozen, frozen=True):
     session: int = 0  # the id of the nsys session that it belongs to, if any
     exit_status: int | None = None  # of its main thread, as wait() would give it, once that has ended
     age: float = 0.0  # seconds; only in snapshots
+    # Only in a look:
+    rank: int | None = None
+    is_python: bool = False
+    channels: tuple[Channel, ...] = ()
+    obstacle: Obstacle | None = None
 
     @property
     def dead(self) -> bool:
         """A zombie leader whose other threads still run is not dead."""
         return self.state in "ZX" and len(self.threads) <= 1
+
+
+class Death(Frozen, frozen=True):
+    """Of an engine's process, while the rest of the job ran on."""
+
+    pid: int
+    name: UserText
+    at: float
+    exit_status: int | None = None  # as wait() would give it, if that was seen
+
+    @property
+    def ending(self) -> str:
+        if self.exit_status is None:
+            return "has died"
+        number = self.exit_status & 127
+        return f"was killed by {signal_name(number)}" if number else f"has exited with {self.exit_status >> 8}"
 
 
 class Lock(Frozen, frozen=True):
@@ -125,6 +157,9 @@ class Sample(Frozen, frozen=True, tag="sample"):
     look: Look | None = None
     gpus: tuple[Gpu, ...] = ()  # like `nccl`, only asked beside a look
     nccl: tuple[Launched, ...] = ()
+    nccl_lost: tuple[Peer, ...] = ()
+    deaths: tuple[Death, ...] = ()  # all so far, in order
+    matched_at: float | None = None  # when the output last matched --progress
     number: int = 0
 
     def having(self, *roles: Role) -> list[Process]:

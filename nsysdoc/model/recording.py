@@ -30,6 +30,7 @@ class Criteria(Frozen, frozen=True, tag="criteria"):
     lingers: bool = False  # nsys was told to go on collecting while there is no app
     awaits_ready: bool = False  # a server that idles has not come up, until it says so
     health_port: int = 0  # where that is asked, if it is on this machine
+    by_output: bool = False  # --progress says what progress is
 
 
 class Recording(Frozen, frozen=True):

@@ -1,6 +1,6 @@
 """Where a job's threads stand, what its GPUs and NCCL say, and the places at which it is stuck."""
 
-from nsysdoc.model.terms import Frozen, Term, Wait
+from nsysdoc.model.terms import Frozen, Term
 from nsysdoc.model.text import OwnText, UserText
 
 
@@ -8,15 +8,6 @@ class Origin(Term):
     OWN = "own"  # the user's code
     PACKAGE = "package"
     PYTHON = "python"  # the standard library
-
-
-class Loop(Term):
-    """The kind of loop that a line stands in, read from its source."""
-
-    HEARTBEAT = "heartbeat"  # it only logs and sleeps, until it is told to stop
-    POLL = "poll"  # it asks again and again for something that would end it
-    PERIODIC = "periodic"  # any other `while` that neither a clock nor a counter ends
-    BOUNDED = "bounded"
 
 
 class Frame(Frozen, frozen=True):
@@ -27,22 +18,7 @@ class Frame(Frozen, frozen=True):
     line: int
     origin: Origin = Origin.OWN
     source: UserText = ""  # only of the innermost frame, and the innermost of the user's own
-    loop: Loop | None = None
-    loop_line: int = 0
-
-
-class ThreadLook(Frozen, frozen=True):
-    tid: int
-    name: UserText
-    wait: Wait
-    cpu: float = 0.0
-    switches: int = 0
-    faults: int = 0
-    read: int = 0
-    written: int = 0
-    frames: tuple[Frame, ...] = ()  # Python's, innermost first
-    native: tuple[UserText, ...] = ()  # the functions that the innermost of those has called, innermost first
-    holds_gil: bool = False
+    holds: tuple[UserText, ...] = ()  # in the user's own code: what the `with` blocks around that line have entered
 
 
 class Obstacle(Term):
@@ -51,23 +27,27 @@ class Obstacle(Term):
     REFUSED = "refused"
     UNREADABLE = "unreadable"  # py-spy does not understand this Python
     NO_PY_SPY = "no-py-spy"
-    NO_GDB = "no-gdb"  # only in format 2
     NO_LIBDW = "no-libdw"
 
 
-class ProcessLook(Frozen, frozen=True):
-    pid: int
-    ppid: int
-    name: UserText
-    threads: tuple[ThreadLook, ...] = ()  # the main one first, and none of nsys's
-    rank: int | None = None
-    bystander: bool = False  # a launcher, or a tool that runs beside the job: it counts only while it computes
-    listens: bool = False
-    connections: int = 0  # over TCP, but for those to nsys
-    received: int = 0  # bytes, over its open TCP connections
-    awaits_signal: bool = False  # it handles a signal that a timer or another program might send
-    obstacle: Obstacle | None = None
-    traced: bool = False  # it has a connection to nsys's agent, as each process under nsys inherits one
+class ChannelKind(Term):
+    LISTENER = "listener"
+    SOCKET = "socket"
+    PIPE = "pipe"
+    FILE_LOCK = "file-lock"
+
+
+class Channel(Frozen, frozen=True):
+    """A descriptor that a thread waits on, that listens, or that leads out of the job."""
+
+    descriptor: int
+    kind: ChannelKind
+    peers: tuple[int, ...] = ()  # the job's processes at its other end
+    address: UserText = ""  # of the other end, or the path of a lock
+    holder: UserText = ""  # of a lock: the name and pid of the process
+    traffic: int = 0  # bytes, both ways
+    accepted: bool = False  # a client has opened it
+    unanswered: float = 0.0  # seconds since that client spoke, if it spoke last
 
 
 class Ranks(Frozen, frozen=True):
@@ -76,26 +56,36 @@ class Ranks(Frozen, frozen=True):
 
 
 class Look(Frozen, frozen=True):
-    """One look at the threads of a job. Looks are fewer than samples."""
+    """Marks a sample in which the program's threads and stacks were read. Looks are fewer than samples."""
 
     number: int
-    processes: tuple[ProcessLook, ...] = ()
-    whole: bool = True  # otherwise it covers only the process that had last been seen to move
+    whole: bool = True  # otherwise some stacks were left out or could not be read
     paused: bool = False  # some threads were then paused for native frames, which wakes them
     ranks: Ranks = Ranks()
     versions: dict[OwnText, OwnText] = {}  # of Python, torch and NCCL; only in snapshots
+
+
+class GpuUse(Frozen, frozen=True):
+    pid: int
+    busy: int
+    memory: int
 
 
 class Gpu(Frozen, frozen=True):
     index: int
     busy: int  # percent of the time in which a kernel ran
     memory: int  # percent of the time in which memory was read or written
-    power: int = 0  # percent of its limit
+    power: int = 0  # percent of its limit; 0 if the card states none
+    shared: bool = False  # another job uses it too, or may
+    uses: tuple[GpuUse, ...] = ()  # the same figures for each of the job's processes, where the card gives them
 
-    @property
-    def works(self) -> bool:
-        """A kernel that spins while it waits keeps the GPU busy, but moves no data and draws no more than idling."""
-        return self.busy > 0 and (self.memory > 0 or self.power >= 35)
+
+class Peer(Frozen, frozen=True):
+    """A process that NCCL names."""
+
+    pid: int
+    node: UserText = ""  # empty for a process of this job that can be seen from here
+    rank: int | None = None  # of such a process, in the whole job
 
 
 class Launched(Frozen, frozen=True):
@@ -104,26 +94,25 @@ class Launched(Frozen, frozen=True):
     operation: OwnText
     count: int
     how_many: int
-    ranks: tuple[int, ...] = ()  # NCCL leaves out those of a large majority
+    group: OwnText = ""
+    peers: tuple[Peer, ...] = ()  # NCCL leaves out those of a large majority
 
 
 class Activity(Term):
-    """What a thread that stays in one place is doing. In this order, one is likely to hold up the next."""
+    """What a thread is doing. In this order, one is likely to hold up the next."""
 
     EXITED = "exited"
     STOPPED = "stopped"
     LOCK = "lock"
     RUNNING = "running"  # hot, and nothing says that it waits
-    SLEEPING = "sleeping"  # in one wait, which will end by itself
-    POLLING = "polling"
+    SLEEPING = "sleeping"  # in a wait that will end by itself
     OUTSIDE = "outside"  # for a socket, a signal or a file lock
     INPUT = "input"
     WAITING = "waiting"  # for another thread or process of the job
     GPU = "gpu"
     COLLECTIVE = "collective"
-    SERVING = "serving"
-    CHORE = "chore"  # it wakes now and then, and might just be the one that others wait for
-    BACKGROUND = "background"
+    WORKING = "working"  # it advances
+    IDLE = "idle"  # a server or an engine that waits for work
 
 
 class Place(Frozen, frozen=True):
@@ -140,6 +129,8 @@ class Place(Frozen, frozen=True):
     program: UserText = ""
     stack: tuple[UserText, ...] = ()  # innermost first
     depth: int = 0  # how far its process is below the job's first
+    waits_for: UserText = ""
+    in_step: bool = False  # of an engine
 
 
 class Standstill(Frozen, frozen=True):
@@ -147,8 +138,11 @@ class Standstill(Frozen, frozen=True):
 
     seconds: float
     places: tuple[Place, ...] = ()  # first the one that holds the others up
+    may_end: bool = False  # its waits end in a sleep or outside the job, so it is not proven a hang
+    unanswered: float = 0.0  # seconds for which a request has waited
     gpus: tuple[Gpu, ...] = ()
     nccl: tuple[Launched, ...] = ()
+    nccl_lost: tuple[Peer, ...] = ()
     ranks: Ranks = Ranks()
     obstacle: Obstacle | None = None
     versions: dict[OwnText, OwnText] = {}

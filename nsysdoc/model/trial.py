@@ -6,10 +6,10 @@ from msgspec import field
 
 from nsysdoc.model.command import Changes
 from nsysdoc.model.printed import NSYS_CHATTER, last_words
-from nsysdoc.model.process import Role, Sample, fatal_signal
+from nsysdoc.model.process import Death, Role, Sample, fatal_signal
 from nsysdoc.model.recording import Recording
 from nsysdoc.model.server import Serving, Stage
-from nsysdoc.model.stacks import Standstill
+from nsysdoc.model.stacks import Place, Standstill
 from nsysdoc.model.terms import Finding, Frozen, Phase, Term, Verdict
 from nsysdoc.model.text import OWN, OwnText, UserText
 
@@ -149,9 +149,8 @@ class Outcome(NamedTuple):
 
 
 class Trial(Frozen, frozen=True):
-    """faults.core.replay derives `marks`, `spans`, `snapshot`, `standstill` and how it was ended from `recording`.
-
-    They are stored too, for bundles that have no recording.
+    """faults.core.replay derives `marks`, `spans`, `snapshot`, `standstill`, `leads` and how it was ended from
+    `recording`. They are stored too, for bundles that have no recording.
     """
 
     number: int
@@ -172,6 +171,8 @@ class Trial(Frozen, frozen=True):
     quiet_stderr: bool = False  # all of that went to stdout
     stacks: UserText = ""  # only in format 1: what py-spy and gdb printed
     standstill: Standstill | None = None
+    leads: tuple[Place, ...] = ()  # where each stood at the last look
+    death: Death | None = None  # the first of an engine's processes, in a run that then went wrong
     session: int = 0  # of a job with any number of sessions, the one that this trial is about
     agent_signal: int = 0  # what killed nsys's agent, where that was seen
     missed_ready: bool = False  # --ready or --health was given, and it never was

@@ -14,9 +14,6 @@ _LAUNCHERS = (
 )
 _ON_NODE = {"torchrun": "LOCAL_WORLD_SIZE", "Open MPI": "OMPI_COMM_WORLD_LOCAL_SIZE", "MPICH": "MPI_LOCALNRANKS"}
 
-# They listen for their ranks, which does not make the job a server.
-PROGRAMS = ("mpirun", "mpiexec", "orterun", "orted", "prterun", "prted", "mpiexec.hydra", "hydra_pmi_proxy", "srun")
-
 
 def rank_of(environment: Mapping[str, str]) -> Rank | None:
     if environment.get("SLURM_STEP_ID", "").isdecimal() and len(environment["SLURM_STEP_ID"]) < 10:  # not a shell's
@@ -29,13 +26,23 @@ def rank_of(environment: Mapping[str, str]) -> Rank | None:
     return innermost(ranks)
 
 
+def rank_by_node(environment: Mapping[str, str], ranks_here: int) -> Rank | None:
+    """Lightning gives no RANK, but each process's node and its place on it."""
+    numbers = [environment.get(name, "") for name in ("NODE_RANK", "LOCAL_RANK", "WORLD_SIZE")]
+    if not all(number.isdecimal() and len(number) < 10 for number in numbers):
+        return None
+    node, local, size = map(int, numbers)
+    return Rank("torchrun", node * ranks_here + local, size)
+
+
 def rank_variable(rank: Rank) -> str:
     return next(variable for launcher, variable, _ in _LAUNCHERS if launcher == rank.launcher)
 
 
 def innermost(ranks: Iterable[Rank]) -> Rank | None:
+    """A pod may have a RANK of its own, which counts nodes: the ranks that are started in it are more."""
     order = [launcher for launcher, *_ in _LAUNCHERS]
-    return min(ranks, key=lambda rank: (rank.size < 2, order.index(rank.launcher)), default=None)
+    return min(ranks, key=lambda rank: (rank.size < 2, order.index(rank.launcher), -rank.size), default=None)
 
 
 def ranks_on_node(rank: Rank, environment: Mapping[str, str]) -> int | None:

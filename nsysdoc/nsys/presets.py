@@ -22,12 +22,19 @@ class Server(Strict, frozen=True):
     needs: str = ""
 
 
+class EngineFunctions(Strict, frozen=True):
+    loops: tuple[str, ...]
+    idle: tuple[str, ...]
+    steps: tuple[str, ...]
+
+
 class Preset(Strict, frozen=True):
     flags: dict[str, str] = {}
     variables: dict[str, str] = {}
     spawn: dict[str, str] = {}
     programs: tuple[str, ...] = ()
     server: Server | None = None
+    functions: EngineFunctions | None = None
 
 
 @cache
@@ -45,6 +52,12 @@ def for_program(app: Sequence[str]) -> Preset:
     """That of the engine which a command names; else an empty one."""
     words = set(re.findall(r"[a-z]+", " ".join(app).lower()))
     return next((preset for preset in _all().values() if words & set(preset.programs)), Preset())
+
+
+@cache
+def engine_functions() -> dict[str, EngineFunctions]:
+    """By the name of the package that they are in."""
+    return {name: preset.functions for name, preset in _all().items() if preset.functions}
 
 
 def additions(

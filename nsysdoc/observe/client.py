@@ -30,9 +30,10 @@ class Client:
         if (now := time.monotonic()) - self._looked_at < _INTERVAL:
             return
         processes = self._tree.processes(Phase.APP_RUN)
-        sockets, counts = proc.tcp_sockets(next(iter(processes), 0)), traffic.received_bytes()
+        sockets, counts = proc.tcp_sockets(next(iter(processes), 0)), traffic.tcp_traffic()
         held = (name for pid in processes for name in proc.open_files(pid).values())
-        received = {name: counts.get(name, 0) for name in held if name in sockets and not sockets[name].listening}
+        connected = (name for name in held if name in sockets and not sockets[name].listening)
+        received = {name: counts[name].received if name in counts else 0 for name in connected}
         cpu = sum(process.cpu for process in processes.values())
         if received != self._received or cpu - self._cpu > _IDLE_SHARE * (now - self._looked_at):
             self._changed_at = now

@@ -8,8 +8,8 @@ from msgspec.structs import replace
 from nsysdoc.host import proc
 from nsysdoc.model.process import Role, Sample
 from nsysdoc.observe.probe import Occasion
+from nsysdoc.stuck.gpus import CONTEXT_THREAD
 
-CONTEXT_THREAD = "cuda-EvtHandlr"
 _INTERVAL = 0.1  # seconds; making a context takes longer
 _MAX_USERS = 256
 _STORAGE = "_storage.dat"  # a traced process puts its events there. The first 8 bytes say how much of it is used

@@ -1,19 +1,21 @@
 """From py-spy's frames to ours: whose code each is, and what its source says."""
 
+import contextlib
 import os
 import re
+import tokenize
 from collections.abc import Sequence
 from functools import lru_cache
 from typing import Any
 
 from nsysdoc.host.folders import bounded
-from nsysdoc.model.stacks import Frame, Loop, Origin
-from nsysdoc.stacks.loops import loop_at
+from nsysdoc.model.stacks import Frame, Origin
 
 MAX_FRAMES, MAX_NATIVE = 64, 16
 MAX_SOURCE_BYTES, MAX_LINE = 2 << 20, 200
 _PACKAGE = re.compile(r"/(?:site|dist)-packages/|/bin/[^/.]+$")
 _PYTHON = re.compile(r"^<frozen |/lib(?:64)?/python\d\.\d+t?/")
+_WITH, _FUNCTION = re.compile(r"\s*with (.*):"), re.compile(r"\s*(async )?def ")
 _PLUMBING = re.compile(
     r"pybind11::|std::_Function_handler|ffi_|lib(ffi|python|c[.-])|python[\d.]*$|_ctypes|\[vdso|start_thread|_*clone|__libc_start"
     r"|_?Py(?!Thread_acquire|GILState|Eval_(Restore|Acquire))|cfunction_|method_vectorcall|slot_tp_|_call_function_pointer"
@@ -26,13 +28,10 @@ def python_frames(pid: int, raw: Sequence[dict[str, Any]]) -> tuple[Frame, ...]:
     for entry in raw[:MAX_FRAMES]:
         path, line, function = entry["filename"], entry["line"], entry["name"].rpartition(".")[2]
         origin = Origin.PACKAGE if _PACKAGE.search(path) else Origin.PYTHON if _PYTHON.search(path) else Origin.OWN
-        source, loop, loop_line = "", None, 0
-        if not past_own and (origin is not Origin.PYTHON or not frames):
-            source, loop, loop_line = _read(_reachable(pid, path), line)
-        shown = origin is Origin.OWN or not frames
+        shown = not frames or (origin is Origin.OWN and not past_own)
+        source, holds = _read(_reachable(pid, path), line) if shown or origin is Origin.OWN else ("", ())
         name = entry.get("short_filename") or os.path.basename(path)
-        in_loop = (None, 0) if origin is Origin.PYTHON else (loop, loop_line)  # its loops only make up one timed wait
-        frames.append(Frame(function, name, line, origin, source if shown else "", *in_loop))
+        frames.append(Frame(function, name, line, origin, source if shown else "", holds * (origin is Origin.OWN)))
         past_own |= origin is Origin.OWN
         if function == "_bootstrap" and origin is Origin.PYTHON:  # beyond this, a forked worker has its parent's frames
             break
@@ -70,12 +69,24 @@ def _shares_root(pid: int) -> bool:
 
 
 @lru_cache(4096)
-def _read(path: str, number: int) -> tuple[str, Loop | None, int]:
+def _read(path: str, number: int) -> tuple[str, tuple[str, ...]]:
+    """A line, and the plain names in the `with` blocks that it stands in."""
     lines = _lines(path)
     if not 0 < number <= len(lines):
-        return "", None, 0
-    text = lines[number - 1].strip()
-    return text if len(text) <= MAX_LINE else text[:MAX_LINE].rpartition(" ")[0], *loop_at(lines, number)
+        return "", ()
+    text, depth = lines[number - 1].strip(), _indent(lines[number - 1])
+    held = []
+    for above in (line for line in reversed(lines[: number - 1]) if line.strip() and not line.lstrip().startswith("#")):
+        if not depth or (_indent(above) < depth and _FUNCTION.match(above)):
+            break
+        if _indent(above) < depth and (entered := _WITH.match(above)):
+            held += [name for name in map(str.strip, entered[1].split(",")) if re.fullmatch(r"[\w.]{1,60}", name)]
+        depth = min(depth, _indent(above))
+    return text if len(text) <= MAX_LINE else text[:MAX_LINE].rpartition(" ")[0], tuple(held)
+
+
+def _indent(line: str) -> int:
+    return len(line) - len(line.lstrip())
 
 
 @lru_cache(16)
@@ -83,7 +94,8 @@ def _lines(path: str) -> list[str]:
     def read() -> list[str]:
         if not os.path.isfile(path):
             return []
-        with open(path, encoding="utf-8-sig", errors="replace") as file:
+        with contextlib.suppress(SyntaxError, UnicodeError), tokenize.open(path) as file:
             return file.read(MAX_SOURCE_BYTES).split("\n")
+        return []
 
     return bounded(read, 1.0, []) if path else []

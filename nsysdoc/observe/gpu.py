@@ -1,4 +1,4 @@
-"""The probe of what the job's GPUs do. NVML can hang, so it is asked through nvidia-smi, with a time limit."""
+"""The probe of what the job does on its GPUs. NVML can hang, so it is asked through nvidia-smi, with a time limit."""
 
 import re
 import shutil
@@ -9,55 +9,67 @@ from msgspec.structs import replace
 from nsysdoc.host import proc
 from nsysdoc.host.background import Unhurried
 from nsysdoc.host.keeper import ask
-from nsysdoc.model.process import Sample
-from nsysdoc.model.stacks import Gpu
-from nsysdoc.observe.cuda import CONTEXT_THREAD
+from nsysdoc.model.process import Role, Sample
+from nsysdoc.model.stacks import Gpu, GpuUse
 from nsysdoc.observe.probe import Occasion
+from nsysdoc.stuck.gpus import uses_cuda
 
-_SECONDS, _PATIENCE = 10.0, 0.5  # for nvidia-smi to answer at all, and to answer for this very sample
-_STATE = "--query-gpu=index,uuid,utilization.gpu,utilization.memory,power.draw,power.limit"
-_USERS = "--query-compute-apps=pid,gpu_uuid"
+_SECONDS, _PATIENCE = 10.0, 1.0  # for nvidia-smi to answer at all, and to answer for this very sample
+_CSV = "--format=csv,noheader,nounits"
+_CARDS = ("--query-gpu=index,uuid,utilization.gpu,utilization.memory,power.draw,power.limit", _CSV)
+_USERS = ("--query-compute-apps=pid,gpu_uuid", _CSV)
+_BY_PROCESS = ("pmon", "-c", "1", "-s", "u")
+_CARD = re.compile(r"(?m)^(\d{1,3}), (\S+), (\d{1,3}), (\d{1,3}), (.*)")
+_USE = re.compile(r"(?m)^ *(\d{1,3}) +(\d{1,9}) +\S+ +(\d{1,3}|-) +(\d{1,3}|-)\s")
 
 
 class GpuProbe:
     def __init__(self, environment: Mapping[str, str], wake: int) -> None:
         self._environment, self._wake = environment, wake
         self._states: Unhurried[tuple[Gpu, ...]] = Unhurried(_PATIENCE)
-        self._used_by: dict[frozenset[int], set[str]] = {}
 
     def __call__(self, sample: Sample, occasion: Occasion) -> Sample:
-        if not (sample.look and sample.look.whole) or occasion.before.progress.mover:
+        users = {app.pid for app in sample.living(Role.APP) if uses_cuda(app)} if sample.look else set()
+        if not users or (occasion.before.progress.is_calm and not occasion.before.progress.needs_gpu):
             return sample
-        processes = sample.look.processes
-        users = frozenset(p.pid for p in processes if any(thread.name == CONTEXT_THREAD for thread in p.threads))
-        return replace(sample, gpus=self._states.ask(lambda: self._of(users)) or ()) if users else sample
+        return replace(sample, gpus=self._states.ask(lambda: self._of(users)) or ())
 
-    def _of(self, users: frozenset[int]) -> tuple[Gpu, ...]:
-        if users not in self._used_by:
-            self._used_by = {users: self._gpus_of(users)}
-        return states(self._ask(_STATE), self._used_by[users])
+    def _of(self, users: Collection[int]) -> tuple[Gpu, ...]:
+        visible = [proc.environment(pid).get("CUDA_VISIBLE_DEVICES", "") for pid in users]
+        named = {name for names in visible for name in names.split(",")} if all(visible) else set()
+        return states(self._ask(*_CARDS), self._ask(*_USERS), self._ask(*_BY_PROCESS), users, named)
 
-    def _gpus_of(self, pids: Collection[int]) -> set[str]:
-        """Their uuids or numbers; none for all. In a container NVML gives the host's pids, which match nothing."""
-        rows = (row.split(", ") for row in self._ask(_USERS).splitlines())
-        if used := {row[1] for row in rows if len(row) == 2 and row[0].isdecimal() and int(row[0]) in pids}:
-            return used
-        visible = [proc.environment(pid).get("CUDA_VISIBLE_DEVICES", "") for pid in pids]
-        return {name for names in visible for name in names.split(",")} if all(visible) else set()
-
-    def _ask(self, query: str) -> str:
+    def _ask(self, *arguments: str) -> str:
         program = shutil.which("nvidia-smi", path=self._environment.get("PATH"))
-        if not program:
-            return ""
-        said = ask([program, query, "--format=csv,noheader,nounits"], self._environment, _SECONDS, wake=self._wake)
-        return said.text
+        return ask([program, *arguments], self._environment, _SECONDS, wake=self._wake).text if program else ""
 
 
-def states(text: str, wanted: Collection[str]) -> tuple[Gpu, ...]:
-    """A GPU that cannot tell its use, as under MIG, is left out."""
+def states(cards: str, listed: str, uses: str, pids: Collection[int], visible: Collection[str]) -> tuple[Gpu, ...]:
+    """Of the job's GPUs, from what nvidia-smi prints. One that cannot tell its use, as under MIG, is left out.
+
+    In a container it may give the host's pids, which match nothing. Then `visible` names the job's, if it is not empty.
+    """
+    users = [(int(pid), uuid) for pid, uuid in re.findall(r"(?m)^(\d{1,9}), (\S+)", listed)]
+    ours = {uuid for pid, uuid in users if pid in pids}
+    rows = [(gpu, GpuUse(int(pid), *map(_percent, use))) for gpu, pid, *use in _USE.findall(uses)]
     found = []
-    for index, uuid, busy, memory, rest in re.findall(r"(?m)^(\d{1,3}), (\S+), (\d{1,3}), (\d{1,3}), (.*)", text):
-        if not wanted or any(name == index or (name.startswith("GPU-") and uuid.startswith(name)) for name in wanted):
-            watts = re.fullmatch(r"(\d{1,5})[\d.]*, ([1-9]\d{0,4})[\d.]*", rest.strip())
-            found.append(Gpu(int(index), int(busy), int(memory), 100 * int(watts[1]) // int(watts[2]) if watts else 0))
+    for index, uuid, busy, memory, rest in _CARD.findall(cards):
+        is_named = not visible or any(
+            name == index or (name[:4] == "GPU-" and uuid.startswith(name)) for name in visible
+        )
+        if uuid not in ours and (ours or not is_named):
+            continue
+        here = {pid for pid, card in users if card == uuid}
+        all_uses = [use for gpu, use in rows if gpu == index]
+        told = bool(ours) and (any(use.busy for use in all_uses) or not int(busy))
+        own = tuple(use for use in all_uses if use.pid in pids and told)
+        others_work = any(use.busy for use in all_uses if use.pid not in pids)
+        shared = others_work if own else not here or len(here - set(pids)) > (0 if ours else len(pids))
+        watts = re.fullmatch(r"(\d{1,5})[\d.]*, ([1-9]\d{0,4})[\d.]*", rest.strip())
+        power = 100 * int(watts[1]) // int(watts[2]) if watts else 0
+        found.append(Gpu(int(index), int(busy), int(memory), power, shared, own))
     return tuple(found)
+
+
+def _percent(text: str) -> int:
+    return int(text) if text.isdecimal() else 0

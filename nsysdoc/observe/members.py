@@ -1,34 +1,30 @@
-"""What each of the user's processes is to the job: a rank, one of its helpers, or a bystander."""
+"""Which of the user's processes are Python, and which are ranks."""
 
 import glob
 import os
 import re
-from collections.abc import Sequence
-from typing import NamedTuple
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 
-from nsysdoc.host import proc
+from msgspec.structs import replace
+
+from nsysdoc.host import live_environment, proc
 from nsysdoc.host.folders import bounded
 from nsysdoc.model.process import Process
 from nsysdoc.model.record import Rank
 from nsysdoc.model.stacks import Ranks
 from nsysdoc.nsys import launchers
-from nsysdoc.stacks.names import known
+from nsysdoc.stuck.names import is_daemon, is_launcher
 
 _PYTHON = re.compile(r"/(?:lib)?python(\d\.\d+)[^/\n]*$", re.MULTILINE)
 _PACKAGES = {"torch": "torch", "NCCL": "nvidia_nccl_cu*"}
 
 
-class Member(NamedTuple):
-    process: Process
-    rank: int | None
-    is_python: bool
-    bystander: bool
-
-
-class _Facts(NamedTuple):
-    rank: Rank | None
-    ranks_here: int | None
+@dataclass
+class _Facts:
     python: str  # its version
+    environment: dict[str, str]
+    environ_at: int | None = None
 
 
 class Members:
@@ -36,37 +32,25 @@ class Members:
         self._facts: dict[tuple[int, str], _Facts] = {}
         self._most_here = 0
 
-    def of(self, apps: Sequence[Process]) -> tuple[list[Member], Ranks]:
-        """`apps` come parents first."""
+    def of(self, apps: Sequence[Process], *, afresh: bool) -> tuple[list[Process], Ranks]:
+        """With `afresh`, variables are read again: a framework may set them long after the start."""
         self._facts = {(app.pid, app.name): self._facts.get((app.pid, app.name)) or _facts(app.pid) for app in apps}
         facts = {pid: fact for (pid, _), fact in self._facts.items()}
-        innermost = launchers.innermost(fact.rank for fact in facts.values() if fact.rank)
-        ranked = {
-            pid: fact.rank
-            for pid, fact in facts.items()
-            if fact.rank and innermost and fact.rank.launcher == innermost.launcher
-        }
-        core = (
-            set(ranked)
-            or {pid for pid, fact in facts.items() if fact.python and not _is_nsysdoc(pid, apps)}
-            or set(facts)
-        )
-        for app in apps:
-            core |= {app.pid} if app.ppid in core else set()
-        core -= {app.pid for app in apps[1:] if _runs_aside(app)}
+        parents = {app.ppid for app in apps}
+        able = [app.pid for app in apps if not (app.pid in parents and is_launcher(app)) and not is_daemon(app)]
+        for pid in (pid for pid in able if facts[pid].python and (afresh or facts[pid].environ_at is None)):
+            _refresh(pid, facts[pid])
+        ranked = _ranked({pid: facts[pid].environment for pid in able})
         members = [
-            Member(
-                app,
-                ranked[app.pid].rank if app.pid in ranked else None,
-                bool(facts[app.pid].python),
-                app.pid not in core or app.name in launchers.PROGRAMS,
+            replace(
+                app, rank=ranked[app.pid].rank if app.pid in ranked else None, is_python=bool(facts[app.pid].python)
             )
             for app in apps
         ]
         return members, self._ranks(ranked, facts, has_launcher=len(ranked) < len(apps))
 
-    def versions(self, members: Sequence[Member]) -> dict[str, str]:
-        pythons = [member.process for member in members if member.is_python and not member.bystander]
+    def versions(self, members: Sequence[Process]) -> dict[str, str]:
+        pythons = [member for member in members if member.is_python and not is_daemon(member)]
         if not pythons:
             return {}
         python = self._facts[pythons[-1].pid, pythons[-1].name].python
@@ -77,24 +61,33 @@ class Members:
             return Ranks()
         pid, rank = next(iter(ranked.items()))
         self._most_here = max(self._most_here, len({rank.rank for rank in ranked.values()}))
-        stated = facts[pid].ranks_here if has_launcher else None
+        stated = launchers.ranks_on_node(rank, facts[pid].environment) if has_launcher else None
         return Ranks(rank.size, max(self._most_here, stated or 0))
 
 
 def _facts(pid: int) -> _Facts:
-    environment = proc.environment(pid)
     python = _PYTHON.search(proc.link(f"/proc/{pid}/exe")) or _PYTHON.search(proc.read(f"/proc/{pid}/maps", 1 << 16))
-    rank = launchers.rank_of(environment)
-    return _Facts(rank, launchers.ranks_on_node(rank, environment) if rank else None, python[1] if python else "")
+    return _Facts(python[1] if python else "", proc.environment(pid))
 
 
-def _runs_aside(app: Process) -> bool:
-    return any(part in word for word in app.argv[:5] for part in known().background_programs)
+def _refresh(pid: int, facts: _Facts) -> None:
+    facts.environ_at = facts.environ_at or live_environment.address_of_environ(pid)
+    facts.environment = live_environment.variables_at(pid, facts.environ_at) or facts.environment
 
 
-def _is_nsysdoc(pid: int, apps: Sequence[Process]) -> bool:
-    keepers = [app for app in apps if any(word.endswith("nsysdoc/host/keeper_main.py") for word in app.argv[:5])]
-    return any(pid in (keeper.pid, keeper.ppid) for keeper in keepers)
+def _ranked(environments: Mapping[int, Mapping[str, str]]) -> dict[int, Rank]:
+    """Of the innermost launcher. A job of one rank has no ranks."""
+    here = len({environment.get("LOCAL_RANK") for environment in environments.values()} - {None})
+    found = {pid: launchers.rank_of(one) for pid, one in environments.items()}
+    by_node = {pid: launchers.rank_by_node(one, here) for pid, one in environments.items()}
+    # Where a pod has a RANK of its own, all the ranks that Lightning starts in it inherit that.
+    found = max(found, by_node, key=lambda ranks: len(set(ranks.values()) - {None}))
+    inner = launchers.innermost(filter(None, found.values()))
+    if inner is None or inner.size < 2:
+        return {}
+    return {
+        pid: rank for pid, rank in found.items() if rank and (rank.launcher, rank.size) == (inner.launcher, inner.size)
+    }
 
 
 def _package_versions(pid: int) -> dict[str, str]:

@@ -1,7 +1,6 @@
 """Where a process stands in native code, without a debugger and without pausing it."""
 
 import bisect
-import os
 import struct
 
 from nsysdoc.host import proc
@@ -17,11 +16,7 @@ def libraries_on_stack(pid: int) -> tuple[str, ...]:
     pointer, counter = (int(field, 16) for field in fields[-2:])
     areas = list(proc.mappings(pid))
     room = next((area.end - pointer for area in areas if area.start <= pointer < area.end), 0)
-    try:
-        with open(f"/proc/{pid}/mem", "rb", buffering=0) as memory:
-            stack = os.pread(memory.fileno(), min(room, _SCANNED) // 8 * 8, pointer)
-    except (OSError, OverflowError):
-        stack = b""
+    stack = proc.memory(pid, pointer, min(room, _SCANNED) // 8 * 8)
     code = [area for area in areas if "x" in area.permissions and area.path.startswith("/")]
     starts, program, found = [area.start for area in code], proc.link(f"/proc/{pid}/exe"), {}
     for address in (counter, *(word for (word,) in struct.iter_unpack("P", stack))):

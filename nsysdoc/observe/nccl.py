@@ -4,23 +4,31 @@ import contextlib
 import re
 import socket
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
+from typing import NamedTuple
 
 from msgspec.structs import replace
 
 from nsysdoc.host import proc
 from nsysdoc.host.background import Unhurried
-from nsysdoc.model.process import Sample
-from nsysdoc.model.stacks import Launched, ProcessLook
-from nsysdoc.observe.cuda import CONTEXT_THREAD
+from nsysdoc.model.process import Process, Role, Sample
+from nsysdoc.model.stacks import Launched, Peer
 from nsysdoc.observe.probe import Occasion
+from nsysdoc.stuck.gpus import uses_cuda
 
 DEFAULT_PORT = "28028"
 MAX_BYTES, MAX_GROUPS = 1 << 20, 32
 _SECONDS, _PATIENCE = 8.0, 0.3  # NCCL waits 5 s for a silent peer
+_TRIES, _ACCEPT_SECONDS = 6, 0.3
 _COUNT = re.compile(
-    r"(?:Rank (\d{1,7}) has|(\d{1,7}) ranks have) (?:launched up to operation (\d{1,18})|not launched any operations)"
+    r"(?:Rank \d{1,7} has|(\d{1,7}) ranks have) (?:launched up to operation (\d{1,18})|not launched any operations)"
 )
+_PROCESS = re.compile(r"[Pp]rocess (\d{1,9}) on node (\S{1,80})")
+
+
+class NcclStatus(NamedTuple):
+    counts: tuple[Launched, ...] = ()
+    lost: tuple[Peer, ...] = ()
 
 
 class NcclProbe:
@@ -28,55 +36,82 @@ class NcclProbe:
         self._answers: Unhurried[str] = Unhurried(_PATIENCE)
 
     def __call__(self, sample: Sample, occasion: Occasion) -> Sample:
-        if not (sample.look and sample.look.whole and occasion.before.progress.still):
+        progress = occasion.before.progress
+        if not (sample.look and progress.still) or progress.is_calm:
             return sample
-        users = [p for p in sample.look.processes if p.listens and any(t.name == CONTEXT_THREAD for t in p.threads)]
-        if not (users and (address := _address(users))):
+        users = [app for app in sample.living(Role.APP) if uses_cuda(app)]
+        if not (address := _address(users)):
             return sample
-        return replace(sample, nccl=mismatches(self._answers.ask(lambda: _status(address)) or ""))
+        ranks = {user.pid: user.rank for user in users}
+        counts, lost = parsed(self._answers.ask(lambda: status_at(address, ranks)) or "", ranks, _is_here)
+        return replace(sample, nccl=counts, nccl_lost=lost)
 
 
-def _address(processes: Sequence[ProcessLook]) -> tuple[str, int] | None:
+def _address(processes: Sequence[Process]) -> tuple[str, int] | None:
     """Only of a port that one of the job's own processes holds, in our network namespace."""
-    first = processes[0].pid
-    if proc.link(f"/proc/{first}/ns/net") != proc.link("/proc/self/ns/net"):
-        return None
-    port = proc.environment(first).get("NCCL_RAS_ADDR", DEFAULT_PORT).rpartition(":")[2]
-    listeners = {
-        name: one.local
-        for name, one in proc.tcp_sockets(first).items()
-        if one.listening and one.local.endswith(f":{port}")
-    }
-    held = (
-        listeners[name] for process in processes for name in proc.open_files(process.pid).values() if name in listeners
-    )
-    if not listeners or not (local := next(held, "")):
-        return None
-    host = local.rpartition(":")[0].strip("[]")
-    return {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(host, host), int(port)
+    for process in (one for one in processes if one.listens):
+        port = proc.environment(process.pid).get("NCCL_RAS_ADDR", DEFAULT_PORT).rpartition(":")[2]
+        near = proc.link(f"/proc/{process.pid}/ns/net") == proc.link("/proc/self/ns/net")
+        for host in (
+            one.rpartition(":")[0].strip("[]") for one in process.listens if near and one.endswith(f":{port}")
+        ):
+            return {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(host, host), int(port)
+    return None
 
 
-def _status(address: tuple[str, int]) -> str:
+def status_at(address: tuple[str, int], pids: Collection[int]) -> str:
+    """The jobs of one user share the port, and any of them may take a connection. Only ours is asked."""
     said, deadline = b"", time.monotonic() + _SECONDS
-    with contextlib.suppress(OSError), socket.create_connection(address, _SECONDS) as link:
-        link.sendall(b"verbose status\n")
-        while len(said) < MAX_BYTES and time.monotonic() < deadline and (more := link.recv(1 << 16)):
-            said += more
+    with contextlib.suppress(OSError):
+        for _ in range(_TRIES):
+            with socket.create_connection(address, _SECONDS) as link:
+                if _is_taken_by(link, pids):
+                    link.sendall(b"verbose status\n")
+                    while len(said) < MAX_BYTES and time.monotonic() < deadline and (more := link.recv(1 << 16)):
+                        said += more
+                    break
     return said.decode(errors="replace")
 
 
-def mismatches(text: str) -> tuple[Launched, ...]:
-    found: list[Launched] = []
-    operation = ""
+def _is_taken_by(link: socket.socket, pids: Collection[int]) -> bool:
+    port, deadline = f":{link.getsockname()[1]}", time.monotonic() + _ACCEPT_SECONDS
+    while time.monotonic() < deadline:
+        ends = {name for name, one in proc.tcp_sockets(min(pids)).items() if one.remote.endswith(port)} - {"socket:[0]"}
+        if ends:
+            return any(name in ends for pid in pids for name in proc.open_files(pid).values())
+        time.sleep(0.005)
+    return False
+
+
+def _is_here(node: str) -> bool:
+    """Only an address of this machine can be bound."""
+    with contextlib.suppress(OSError, UnicodeError):
+        family, kind, _, _, address = socket.getaddrinfo(node, 0, flags=socket.AI_NUMERICHOST)[0]
+        with socket.socket(family, kind) as probe:
+            probe.bind(address)
+        return True
+    return False
+
+
+def parsed(text: str, ranks: Mapping[int, int | None], is_here: Callable[[str], bool]) -> NcclStatus:
+    """`ranks` has the job's own processes."""
+    counts: list[Launched] = []
+    lost: list[Peer] = []
+    group = operation = ""
+    names_lost = False
     for line in text.splitlines():
-        if kind := re.search(r"have different (\w{1,40}) operation counts", line):
+        peer = None
+        if named := _PROCESS.search(line):
+            pid = int(named[1])
+            peer = Peer(pid, rank=ranks[pid]) if pid in ranks and is_here(named[2]) else Peer(pid, named[2])
+        if head := re.match(r"(?:(#[\d-]{1,12}) \(\w*\) )?([A-Z]{4,12})$", line):
+            group, operation, names_lost = head[1] or "", "", head[2] in ("DEAD", "INCOMPLETE")
+        elif kind := re.search(r"have different (\w{1,40}) operation counts", line):
             operation = kind[1]
-        elif line.startswith("#"):
-            operation = ""
         elif operation and (count := _COUNT.search(line)):
-            found.append(
-                Launched(operation, int(count[3] or 0), int(count[2] or 1), (int(count[1]),) if count[1] else ())
-            )
-        elif operation and found and (member := re.match(r"\s*Rank (\d{1,7}) --", line)):
-            found[-1] = replace(found[-1], ranks=(*found[-1].ranks, int(member[1])))
-    return tuple(found[:MAX_GROUPS])
+            counts.append(Launched(operation, int(count[2] or 0), int(count[1] or 1), group, (peer,) if peer else ()))
+        elif operation and counts and peer:
+            counts[-1] = replace(counts[-1], peers=(*counts[-1].peers, peer)[:MAX_GROUPS])
+        elif names_lost and peer:
+            lost.append(peer)
+    return NcclStatus(tuple(counts[:MAX_GROUPS]), tuple(dict.fromkeys(lost))[:MAX_GROUPS])

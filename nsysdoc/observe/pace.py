@@ -2,7 +2,7 @@
 
 import math
 
-from nsysdoc.stacks.progress import MIN_LOOKS, Progress
+from nsysdoc.stuck.progress import MIN_LOOKS, Progress
 
 _CREDIT = 2.0  # CPU seconds that may be spent beyond the share, to get to the bottom of a standstill
 _HASTE = 4  # how many times its share watching may take, to be as precise as was asked
@@ -38,10 +38,10 @@ class Pace:
         if self._looked_at is None:
             return seconds_in_app >= self._first
         wait = max(self._interval, self.spacing(self._cost, self._share))
-        if self._credit > 0 and not progress.moving:
+        if self._credit > 0 and not progress.is_calm:
             still = progress.still
             backed_off = still.seconds / 3 if still and still.looks > MIN_LOOKS else 0.0
-            wait = min(wait, max(self._interval, backed_off)) if still else 0.0
+            wait = max(self._interval, min(wait, backed_off))
         return now - self._looked_at >= wait
 
     def note(self, at: float, cost: float) -> None:

@@ -6,6 +6,7 @@ from pathlib import Path
 from nsysdoc.host.inherited import inherited
 from nsysdoc.observe import startup
 from nsysdoc.observe.cuda import CudaProbe
+from nsysdoc.observe.deaths import DeathProbe
 from nsysdoc.observe.gpu import GpuProbe
 from nsysdoc.observe.nccl import NcclProbe
 from nsysdoc.observe.nvlog import NvlogProbe
@@ -32,6 +33,7 @@ def standard(
         OutputProbe(outputs),
         CudaProbe(),
         StackProbe(pace, wake),
+        DeathProbe(),
         GpuProbe(inherited().environment, wake),
         NcclProbe(),
     ]

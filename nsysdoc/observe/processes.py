@@ -7,23 +7,19 @@ from collections.abc import Collection
 from msgspec.structs import replace
 
 from nsysdoc.host import proc
-from nsysdoc.model.process import Process, Role, Sample, Session, Thread
-from nsysdoc.model.terms import Phase, Wait
+from nsysdoc.model.process import Process, Role, Sample, Session
+from nsysdoc.model.terms import Phase
 from nsysdoc.model.views import NO_SESSION
 from nsysdoc.nsys import layout
 from nsysdoc.observe.native import libraries_on_stack
 from nsysdoc.observe.probe import Occasion
+from nsysdoc.observe.threads import with_threads
 from nsysdoc.observe.tree import Tree
-from nsysdoc.observe.waits import signals_of, wait_of
-
-MAX_THREADS = 512  # a process with more is not looked into, and so never called deadlocked
-_MAY_SERVE = (Wait.POLL, Wait.EVENT, Wait.UNKNOWN)
 
 
 class ProcessProbe:
     def __init__(self, tree: Tree) -> None:
         self._tree = tree
-        self._injected: dict[int, Thread] = {}
         self._outside: set[str] = set()
 
     def __call__(self, sample: Sample, occasion: Occasion) -> Sample:
@@ -32,18 +28,18 @@ class ProcessProbe:
         sample = self._with_sessions(replace(sample, processes=tuple(known.values())), before)
         if known and not self._outside:
             self._outside = {"", *proc.open_files(next(iter(known))).values()}
-        # Threads and sockets are costly, so they are read only where they could show a stall.
+        # Threads and sockets are costly. Those of a running program are left to the looks.
         running = {app.session for app in sample.having(Role.APP) if app.state != "Z"}
         running &= {NO_SESSION, *(session.id for session in sample.sessions if session.phase.in_app)}
-        busy = _apps_are_busy(sample, before)
+        running -= {app.session for app in sample.living(Role.APP) if app.state == "Z"}
         wanted = [
             self._look_into(process, occasion.thorough, known.values())
             for process in known.values()
-            if occasion.thorough or process.session not in running or (process.role is Role.APP and not busy)
+            if occasion.thorough or process.session not in running
         ]
         shown = known | {process.pid: process for process in wanted}
         if occasion.thorough or not sample.phase.before_app:
-            shown |= _with_sockets(wanted)
+            shown |= _with_sockets([process for process in wanted if process.role is not Role.APP])
         resting = (process for process in shown.values() if process.session not in running)
         shown |= {process.pid: replace(process, io=proc.io_bytes(process.pid)) for process in resting}
         return replace(sample, processes=tuple(shown.values()))
@@ -65,28 +61,7 @@ class ProcessProbe:
         )
 
     def _look_into(self, process: Process, thorough: bool, job: Collection[Process]) -> Process:
-        pid = process.pid
-        tids = proc.threads(pid)
-        threads = []
-        for tid in tids if len(tids) <= MAX_THREADS else ():
-            if tid in self._injected and not thorough:
-                threads.append(self._injected[tid])
-                continue
-            folder = f"/proc/{pid}/task/{tid}"
-            fields = proc.status(folder)
-            if "State" not in fields:
-                continue
-            if tid == pid:
-                process = replace(process, signals=signals_of(fields))
-            switches = int(fields.get("voluntary_ctxt_switches", 0)) + int(fields.get("nonvoluntary_ctxt_switches", 0))
-            wait = wait_of(pid, tid, fields["State"][0], self._outside)
-            threads.append(
-                Thread(tid, fields["Name"], wait, proc.read(f"{folder}/wchan") if thorough else "", switches)
-            )
-            if process.role is Role.APP and layout.is_injected(fields["Name"]):
-                self._injected[tid] = threads[-1]
-        if len(self._injected) > 20_000:
-            self._injected.clear()
+        pid, process = process.pid, with_threads(process, self._outside, thorough=thorough)
         if thorough:
             age = max(time.clock_gettime(time.CLOCK_BOOTTIME) - self._tree.started[pid], 0.0)
             stack = (
@@ -95,7 +70,7 @@ class ProcessProbe:
                 else ()
             )
             process = replace(process, stack=stack, libraries=_libraries(pid, job), age=round(age, 1))
-        return replace(process, threads=tuple(threads))
+        return process
 
 
 def _rank(phase: Phase) -> int:
@@ -115,11 +90,6 @@ def _settled(session: Session, sample: Sample) -> Session:
     return replace(session, phase=Phase.APP_EXIT) if ended else session
 
 
-def _apps_are_busy(sample: Sample, before: Sample) -> bool:
-    cpu = {process.pid: process.cpu for process in before.processes}
-    return sum(app.cpu - cpu.get(app.pid, app.cpu) for app in sample.having(Role.APP)) > (sample.at - before.at) / 2
-
-
 def _libraries(pid: int, job: Collection[Process]) -> tuple[str, ...]:
     own = (proc.link(f"/proc/{process.pid}/exe") for process in job if process.role in (Role.CLI, Role.AGENT))
     folder = os.path.dirname(next(filter(None, own), ""))
@@ -127,22 +97,18 @@ def _libraries(pid: int, job: Collection[Process]) -> tuple[str, ...]:
     return tuple(path for path in paths if layout.is_foreign(path, folder))[:200]
 
 
-def _with_sockets(processes: list[Process]) -> dict[int, Process]:
-    # Only a poll or accept can serve, and reading every descriptor of every sleeper costs too much.
-    asked = [
-        process
-        for process in processes
-        if process.role is not Role.APP
-        or any(thread.wait in _MAY_SERVE and not layout.is_injected(thread.name) for thread in process.threads)
-    ]
-    table = proc.tcp_sockets(asked[0].pid) if asked else {}
-    held = {p.pid: [table[name] for name in proc.open_files(p.pid).values() if name in table] for p in asked}
-    inside = {socket.local for sockets in held.values() for socket in sockets}
+def _with_sockets(of_nsys: list[Process]) -> dict[int, Process]:
+    table = proc.tcp_sockets(of_nsys[0].pid) if of_nsys else {}
+    held = {p.pid: [table[name] for name in proc.open_files(p.pid).values() if name in table] for p in of_nsys}
+    served = {_port(one.local) for sockets in held.values() for one in sockets if one.listening}
     found = {}
-    for process in asked:
+    for process in of_nsys:
         sockets = held[process.pid]
-        listens = dict.fromkeys(s.local for s in sockets if s.listening)
-        ports = {address.rpartition(":")[2] for address in listens}  # what it has accepted is no peer that it asks
-        peers = [s.remote for s in sockets if s.local.rpartition(":")[2] not in ports and s.remote not in inside]
+        listens = dict.fromkeys(one.local for one in sockets if one.listening)
+        peers = [one.remote for one in sockets if not served & {_port(one.local), _port(one.remote)}]
         found[process.pid] = replace(process, listens=tuple(listens), peers=tuple(peers))
     return found
+
+
+def _port(address: str) -> str:
+    return address.rpartition(":")[2]

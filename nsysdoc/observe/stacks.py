@@ -1,4 +1,4 @@
-"""The probe of a job's stacks. Native frames are read once in each standstill, and no waiting thread is stopped."""
+"""The probe that looks at a job's threads. Native frames are read once in each standstill, with no wait broken."""
 
 import os
 import time
@@ -7,18 +7,21 @@ from collections.abc import Sequence
 from msgspec.structs import replace
 
 from nsysdoc.host import proc, stack_tools
-from nsysdoc.model.process import Role, Sample
-from nsysdoc.model.stacks import Activity, Look, Obstacle, ProcessLook
+from nsysdoc.model.process import NSYS_ROLES, Process, Role, Sample
+from nsysdoc.model.stacks import Activity, Look, Obstacle
 from nsysdoc.model.terms import Phase
 from nsysdoc.observe import threads
+from nsysdoc.observe.channels import Channels
 from nsysdoc.observe.frames import native_names
-from nsysdoc.observe.members import Member, Members
+from nsysdoc.observe.members import Members
 from nsysdoc.observe.pace import Pace
 from nsysdoc.observe.probe import Occasion
-from nsysdoc.stacks.activity import SeenThread
-from nsysdoc.stacks.progress import Progress
+from nsysdoc.stuck.activity import SeenThread
+from nsysdoc.stuck.names import is_daemon, is_launcher, known
+from nsysdoc.stuck.progress import Progress
 
 MAX_PROCESSES, MAX_NATIVE_READS = 512, 8
+_HELPERS_EVERY = 8  # looks, while all is well: one of them may have become a lead
 
 
 class StackProbe:
@@ -32,57 +35,63 @@ class StackProbe:
         # What the native read in this standstill showed, by thread, or why it showed nothing, by process.
         self._native: dict[int, tuple[str, ...]] | None = None
         self._obstacles: dict[int, Obstacle] = {}
+        self._passed_ranks: dict[int, int | None] = {}
+        self._standstill = 0  # the number of its first sample
 
     def __call__(self, sample: Sample, occasion: Occasion) -> Sample:
         before = occasion.before
         if self._pace.over or not occasion.recorded or sample.phase is not Phase.APP_RUN or not sample.living(Role.APP):
             return sample
-        last_chance = occasion.thorough and before.stall is not None
+        last_chance = occasion.thorough and (before.stall is not None or not self._looks)
         if not (last_chance or self._pace.is_due(sample.at, before.seconds_in_app, before.progress)):
             return sample
         began = _cpu_seconds()
-        look = self._look(sample, before.progress, last_chance)
+        sample = self._look(sample, before.progress, last_chance)
         self._pace.note(sample.at, _cpu_seconds() - began)
-        return replace(sample, look=look)
+        return sample
 
-    def _look(self, sample: Sample, progress: Progress, last_chance: bool) -> Look:
+    def _look(self, sample: Sample, progress: Progress, last_chance: bool) -> Sample:
         self._outside = self._outside or {"", *proc.open_files(sample.processes[0].pid).values()}
-        everyone, ranks = self._members.of(sample.living(Role.APP)[:MAX_PROCESSES])
-        # That one process moves is enough to know.
-        members = [m for m in everyone if m.process.pid == progress.mover and not last_chance] or everyone
-        processes, readable = self._read(members, [agent.pid for agent in sample.living(Role.AGENT)])
-        still = progress.still
-        if still is None:
-            self._native, self._obstacles = None, {}
-        settled = bool(
-            still and (last_chance or (still.looks > 1 and sample.at - still.first.at >= self._pace.native_after))
-        )
-        paused = bool(still and settled and self._native is None and self._read_native(still.threads, processes))
         self._looks += 1
-        versions = self._members.versions(everyone) if settled or last_chance else {}
-        whole = len(members) == len(everyone) and readable
-        return Look(self._looks, tuple(map(self._with_native, processes)), whole, paused, ranks, versions)
+        at_leisure = progress.is_calm and not last_chance and self._looks % _HELPERS_EVERY > 0
+        members, ranks = self._members.of(sample.living(Role.APP)[:MAX_PROCESSES], afresh=not at_leisure)
+        skipped = _helpers(progress) if at_leisure else set()
+        processes, whole = self._read(members, skipped, [one.pid for one in sample.living(*NSYS_ROLES)])
+        still = None if progress.is_calm else progress.still
+        if still is None or still.first.number != self._standstill:
+            self._native, self._obstacles, self._standstill = None, {}, still.first.number if still else 0
+        settled = bool(still and (last_chance or sample.at - still.first.at >= self._pace.native_after))
+        paused = bool(still and settled and self._native is None and self._read_native(still.threads, processes))
+        versions = self._members.versions(members) if settled or last_chance else {}
+        seen = {process.pid: self._with_native(self._with_rank(process)) for process in processes}
+        look = Look(self._looks, whole, paused, ranks, versions)
+        return replace(sample, processes=tuple(seen.get(one.pid, one) for one in sample.processes), look=look)
 
-    def _read(self, members: Sequence[Member], agents: Sequence[int]) -> tuple[list[ProcessLook], bool]:
-        """False if a process that py-spy could read before has failed it, as a running one does now and then."""
-        pythons = [member.process.pid for member in members if member.is_python and not member.bystander]
-        stacks = stack_tools.python_stacks(pythons, self._wake)
-        sockets = threads.sockets_of(members[0].process.pid, agents)
-        processes = []
-        for member in members:
-            process, found = threads.counted(member, self._outside, sockets), stacks.get(member.process.pid, [])
+    def _read(self, members: list[Process], skipped: set[int], nsys: list[int]) -> tuple[list[Process], bool]:
+        """Not whole if a process that py-spy could read before has failed it, as a running one does now and then."""
+        parents = {member.ppid for member in members}
+        aside = {one.pid for one in members[1:] if is_daemon(one)}
+        aside |= {one.pid for one in members if one.pid in parents and is_launcher(one)}
+        pythons = {member.pid for member in members if member.is_python} - aside
+        stacks = stack_tools.python_stacks(sorted(pythons - skipped), self._wake)
+        if again := {pid for pid, found in stacks.items() if found is Obstacle.UNREADABLE} - self._failed:
+            stacks |= stack_tools.python_stacks(sorted(again), self._wake)
+        counted = [one if one.threads else threads.with_threads(one, self._outside) for one in members]
+        channels, processes = Channels(counted, nsys), []
+        for process in map(channels.added_to, counted):
+            found = stacks.get(process.pid, [])
             processes.append(
                 replace(process, obstacle=found) if isinstance(found, Obstacle) else threads.with_stacks(process, found)
             )
         failed, self._failed = self._failed, {pid for pid, found in stacks.items() if found is Obstacle.UNREADABLE}
-        return processes, self._failed <= failed
+        return processes, self._failed <= failed and not pythons & skipped
 
-    def _read_native(self, working: Sequence[SeenThread], processes: Sequence[ProcessLook]) -> bool:
+    def _read_native(self, held: Sequence[SeenThread], processes: Sequence[Process]) -> bool:
         """True if waiting threads were paused for it."""
         self._native = {}
         readable = {process.pid for process in processes if not process.obstacle}
         wanted: dict[int, list[str]] = {}
-        for thread in (thread for thread in working if thread.process.pid in readable and _needs_native(thread)):
+        for thread in (thread for thread in held if thread.process.pid in readable and _needs_native(thread)):
             spins = thread.hot and not thread.woke  # so a stop is all but sure to find it outside any wait
             how = ":pause" if self._pace.may_pause else ":stop" if spins else ""
             wanted.setdefault(thread.process.pid, []).append(f"{thread.now.tid}{how}")
@@ -93,17 +102,32 @@ class StackProbe:
                 self._native |= {tid: native_names(frames) for tid, frames in stacks.items()}
         return bool(wanted) and self._pace.may_pause
 
-    def _with_native(self, process: ProcessLook) -> ProcessLook:
+    def _with_rank(self, process: Process) -> Process:
+        """Some launchers pass the rank only as an argument."""
+        if process.rank is None and process.pid not in self._passed_ranks:
+            for frame in process.threads[0].frames if process.threads else ():
+                if variable := known().rank_arguments.get(f"{frame.file}:{frame.function}"):
+                    rank = stack_tools.whole_number(process.pid, frame.function, variable, self._wake)
+                    self._passed_ranks[process.pid] = rank
+        return process if process.rank is not None else replace(process, rank=self._passed_ranks.get(process.pid))
+
+    def _with_native(self, process: Process) -> Process:
         if not self._native and not self._obstacles:
             return process
-        known = tuple(replace(thread, native=(self._native or {}).get(thread.tid, ())) for thread in process.threads)
-        return replace(process, threads=known, obstacle=process.obstacle or self._obstacles.get(process.pid))
+        named = tuple(replace(thread, native=(self._native or {}).get(thread.tid, ())) for thread in process.threads)
+        return replace(process, threads=named, obstacle=process.obstacle or self._obstacles.get(process.pid))
+
+
+def _helpers(progress: Progress) -> set[int]:
+    """The processes whose stacks were not needed to see that all is well."""
+    needed = {thread.process.pid for path in progress.paths.values() for thread in path.threads}
+    return set(progress.waits.job.processes) - needed if progress.waits else set()
 
 
 def _needs_native(thread: SeenThread) -> bool:
     if thread.doing.activity is Activity.RUNNING:
-        return thread.is_main or bool(thread.now.frames) or not any(one.frames for one in thread.process.threads)
-    return thread.waits_in_native_code
+        return thread.is_main or bool(thread.now.frames) or not thread.process.is_python
+    return thread.doing.is_native or (not thread.process.is_python and thread.doing.activity is Activity.LOCK)
 
 
 def _cpu_seconds() -> float:

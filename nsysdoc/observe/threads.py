@@ -1,82 +1,61 @@
-"""One process's threads in a look: what /proc counts for each, joined with its Python stack."""
+"""The one reader of a process's threads: what /proc counts for each, and its Python stack."""
 
-from collections.abc import Collection, Iterable, Mapping
-from typing import NamedTuple
+from collections.abc import Collection, Mapping
 
 from msgspec.structs import replace
 
-from nsysdoc.host import proc, traffic
+from nsysdoc.host import proc
 from nsysdoc.host.stack_tools import Threads
-from nsysdoc.model.stacks import ProcessLook, ThreadLook
+from nsysdoc.model.process import Process, Role, Signals, Thread
 from nsysdoc.model.terms import Wait
 from nsysdoc.nsys import layout
 from nsysdoc.observe.frames import python_frames
-from nsysdoc.observe.members import Member
-from nsysdoc.observe.processes import MAX_THREADS
-from nsysdoc.observe.waits import signals_of, stack_pointer, wait_of
+from nsysdoc.observe.waits import stack_pointer, waiting_of
 
+MAX_THREADS = 2048  # a process with more is not looked into, and so never called deadlocked
 _STACK_SIZE = 32 << 20
 
 
-class Sockets(NamedTuple):
-    """The TCP sockets of a job's network, by what /proc/PID/fd calls them."""
-
-    listening: Collection[str]
-    to_nsys: Collection[str]
-    received: Mapping[str, int]  # bytes, over each other connection
-
-
-def sockets_of(app: int, agents: Iterable[int]) -> Sockets:
-    table = proc.tcp_sockets(app)
-    served = {table[name].local for pid in agents for name in proc.open_files(pid).values() if name in table}
-    to_nsys = {name for name, socket in table.items() if socket.remote in served}
-    received = {name: count for name, count in traffic.received_bytes().items() if name not in to_nsys}
-    return Sockets({name for name, socket in table.items() if socket.listening}, to_nsys, received)
-
-
-def counted(member: Member, outside: Collection[str], sockets: Sockets) -> ProcessLook:
-    listening, to_nsys, received = sockets
-    process = member.process
-    threads = (_thread(process.pid, tid, outside) for tid in proc.threads(process.pid)[:MAX_THREADS])
-    files = set(proc.open_files(process.pid).values()) if any(sockets) else set()
-    return ProcessLook(
-        process.pid,
-        process.ppid,
-        process.name,
-        tuple(filter(None, threads)),
-        member.rank,
-        member.bystander,
-        listens=not files.isdisjoint(listening),
-        connections=len(files & received.keys()),
-        received=sum(received.get(name, 0) for name in files),
-        awaits_signal=signals_of(proc.status(f"/proc/{process.pid}")).may_wake,
-        traced=not files.isdisjoint(to_nsys),
+def with_threads(process: Process, outside: Collection[str], *, thorough: bool = False) -> Process:
+    """Only a thorough reading has more than the names of nsys's threads in a program."""
+    tids = proc.threads(process.pid)
+    threads = (_thread(process, tid, outside, thorough) for tid in (tids if len(tids) <= MAX_THREADS else ()))
+    fields = proc.status(f"/proc/{process.pid}")
+    blocked, own, shared, caught, ignored = (
+        proc.signal_mask(fields, name) for name in ("SigBlk", "SigPnd", "ShdPnd", "SigCgt", "SigIgn")
     )
+    signals = Signals(blocked, own | shared, caught, ignored)
+    return replace(process, threads=tuple(filter(None, threads)), signals=signals)
 
 
-def _thread(pid: int, tid: int, outside: Collection[str]) -> ThreadLook | None:
-    folder = f"/proc/{pid}/task/{tid}"
-    stat = proc.stat(f"{pid}/task/{tid}", with_children=False)
-    if stat is None or layout.is_injected(stat.name):
+def _thread(process: Process, tid: int, outside: Collection[str], thorough: bool) -> Thread | None:
+    pid, folder = process.pid, f"/proc/{process.pid}/task/{tid}"
+    if (stat := proc.stat(f"{pid}/task/{tid}", with_children=False)) is None:
         return None
+    if process.role is Role.APP and layout.is_injected(stat.name) and not thorough:
+        return Thread(tid, stat.name, Wait.UNKNOWN)
+    wait, *awaited = waiting_of(pid, tid, stat.state, outside)
     switches = int(proc.status(folder).get("voluntary_ctxt_switches", 0))
+    thread = Thread(tid, stat.name, wait, proc.read(f"{folder}/wchan") if thorough else "", switches)
+    if process.role is not Role.APP:
+        return thread
     read, written = proc.read_and_written(folder)
-    return ThreadLook(
-        tid, stat.name, wait_of(pid, tid, stat.state, outside), stat.cpu, switches, stat.faults, read, written
-    )
+    timeout, owner, descriptors, sends = awaited
+    counted = replace(thread, cpu=stat.cpu, faults=stat.faults, read=read, written=written)
+    return replace(counted, timeout=timeout, owner=owner, descriptors=descriptors, sends=sends)
 
 
-def with_stacks(process: ProcessLook, stacks: Threads) -> ProcessLook:
+def with_stacks(process: Process, stacks: Threads) -> Process:
     threads = {thread.tid: thread for thread in process.threads}
     for stack in (stack for stack in stacks if stack["frames"]):
-        tid = thread_id(process, stack)
-        thread = threads.get(tid) or ThreadLook(tid, "", Wait.UNKNOWN)
+        tid = _thread_id(process, stack)
+        thread = threads.get(tid) or Thread(tid, "", Wait.UNKNOWN)
         frames = python_frames(process.pid, stack["frames"])
         threads[tid] = replace(thread, frames=frames, holds_gil=bool(stack.get("owns_gil")))
     return replace(process, threads=tuple(threads.values()))
 
 
-def thread_id(process: ProcessLook, stack: Mapping[str, object]) -> int:
+def _thread_id(process: Process, stack: Mapping[str, object]) -> int:
     """Before Python 3.11, py-spy knows only pthread's id, which is an address just above the thread's stack."""
     tids = [thread.tid for thread in process.threads]
     if stack.get("os_thread_id") in tids:

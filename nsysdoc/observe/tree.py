@@ -10,6 +10,8 @@ from nsysdoc.model.terms import Phase, Wait
 from nsysdoc.model.views import NO_SESSION
 from nsysdoc.nsys import layout
 
+_COMM = 15  # the kernel keeps so much of a name
+
 
 class Tree:
     """Follows `roots` and all that descends from them."""
@@ -43,7 +45,7 @@ class Tree:
             # A zombie leader with live threads keeps a placeholder for each, so that it is not taken for dead.
             threads = (Thread(pid, stat.name, Wait.UNKNOWN),) * 2 if stat.state == "Z" and stat.threads > 1 else ()
             found[pid] = Process(
-                pid, stat.ppid, stat.name, role, stat.state, stat.cpu,
+                pid, stat.ppid, _whole_name(stat.name, argv), role, stat.state, stat.cpu,
                 argv=argv, threads=threads, session=session, exit_status=stat.exit_status,
                 only_forked=stat.only_forked and role is Role.APP,
             )  # fmt: skip
@@ -83,7 +85,7 @@ class Tree:
         self, pid: int, stat: proc.Stat, parent: Process | None, phase: Phase
     ) -> tuple[Role, tuple[str, ...], int]:
         old = self._known.get(pid)
-        settled = old and old.role is Role.APP and old.name == stat.name and not stat.name.startswith("nsys")
+        settled = old and old.role is Role.APP and old.name[:_COMM] == stat.name and not stat.name.startswith("nsys")
         # Before its exec a process has its parent's arguments, and during it none.
         early = old and (not old.argv or (old.only_forked and not stat.only_forked))
         argv = () if settled and not early else proc.argv(pid)
@@ -102,3 +104,8 @@ class Tree:
         if role is Role.AGENT and not (self.sole_session or own or inherited or (old and old.session)):
             own = self._cli_served(argv)
         return role, argv, self.sole_session or own or inherited or (old.session if old else NO_SESSION)
+
+
+def _whole_name(name: str, argv: tuple[str, ...]) -> str:
+    first = os.path.basename(argv[0].partition(" ")[0]) if argv else ""
+    return first[:60] if len(name) == _COMM and first.startswith(name) else name

@@ -9,7 +9,7 @@ from rich.text import Text
 from nsysdoc.model.answer import FOR_GOOD, Answer, Row
 from nsysdoc.model.terms import Finding, Verdict
 from nsysdoc.model.trial import Purpose
-from nsysdoc.render.stacks import stuck_row
+from nsysdoc.render.stacks import shown_groups, stuck_row
 from nsysdoc.render.text import plain
 
 LABEL = 19
@@ -76,18 +76,19 @@ class Screen:
             )
 
     def _stuck(self, answer: Answer) -> None:
-        if not answer.stuck:
+        if not (groups := shown_groups(answer)):
             return
-        rows = [stuck_row(group) for group in answer.stuck[:MAX_PLACES]]
+        rows = [stuck_row(group) for group in groups[:MAX_PLACES]]
         first, second = (max(len(plain(row[column])) for row in rows) + 2 for column in (0, 1))
         first = max(first, LABEL)
         self.line()
         for index, (who, where, what) in enumerate(rows):
-            lasted = f"  for {answer.stuck[0].seconds:.0f} s" * (not index)
-            self.line(f"{plain(who):{first}}{plain(where):{second * (second > 2)}}{what}{lasted}", "bold" * (not index))
+            is_cause = bool(answer.stuck) and not index
+            lasted = f", for {groups[0].seconds:.0f} s" * is_cause
+            self.line(f"{plain(who):{first}}{plain(where):{second * (second > 2)}}{what}{lasted}", "bold" * is_cause)
         self.field(
             "",
-            [f"and {len(answer.stuck) - MAX_PLACES} more in the bundle"] * (len(answer.stuck) > MAX_PLACES),
+            [f"and {len(groups) - MAX_PLACES} more in the bundle"] * (len(groups) > MAX_PLACES),
             width=first,
         )
         for label, text in answer.stuck_context.items():

@@ -12,12 +12,14 @@ from nsysdoc.host.inherited import inherited
 from nsysdoc.host.keeper import Dispositions, Keeper
 from nsysdoc.host.log_folder import prepare_log, trial_folder
 from nsysdoc.run.front import Front
+from nsysdoc.run.output_copy import copying_streams
 
 
 class Call(NamedTuple):
     argv: list[str]
     environment: dict[str, str]
     signals: Dispositions | None = None
+    copies_output: bool = False
 
 
 class Launch(NamedTuple):
@@ -32,7 +34,12 @@ def launch(call: Call, scratch: Path | None, front: Front) -> Launch:
     folder, began = scratch and trial_folder(scratch, 1), time.time()
     env = call.environment | _log_variable(call.environment, folder)
     foreground = front.foreground.is_unshared and front.foreground.is_ours if front.foreground else None
-    keeper = Keeper(call.argv, env, {}, share=front.share, signals=call.signals, scratch=scratch, foreground=foreground)
+    env = {"PYTHONUNBUFFERED": "1", **env} if call.copies_output else env
+    with contextlib.ExitStack() as stack:
+        streams = stack.enter_context(copying_streams(scratch)) if call.copies_output else {}
+        keeper = Keeper(
+            call.argv, env, streams, share=front.share, signals=call.signals, scratch=scratch, foreground=foreground
+        )
     front.tell(f"group {keeper.child}")
     return Launch(keeper, env, folder, began)
 

@@ -109,7 +109,7 @@ class ServerDriver:
         self._command = self._client = None
 
     def _probe(self, sample: Sample, occasion: Occasion) -> Sample:
-        self._sample = sample
+        self._sample = sample if sample.look else self._sample
         self._ports |= {address.rpartition(":")[2] for app in sample.having(Role.APP) for address in app.listens}
         return replace(sample, ready=self.state.stage is not Stage.STARTING, serving=self.state)
 

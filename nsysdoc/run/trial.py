@@ -22,6 +22,7 @@ from nsysdoc.nsys import flags, line, output, presets
 from nsysdoc.nsys.shown import shown
 from nsysdoc.observe import printed
 from nsysdoc.observe.pace import Pace
+from nsysdoc.observe.printed import ProgressProbe
 from nsysdoc.run import staging
 from nsysdoc.run.contents import look_inside
 from nsysdoc.run.ending import EXIT_SECONDS, SERVER_EXIT_SECONDS, end_gently
@@ -127,6 +128,8 @@ class _Trial:
         setup, plan, command, stack = self._setup, self._plan, self._command, self._stack
         own = None if shim or plan.is_control else command
         env = staging.with_open_stacks(env) if plan.opens_stacks else env
+        progress = "" if plan.stand_in else setup.progress
+        env = {"PYTHONUNBUFFERED": "1", **env} if progress else env
         sources = SecretSources(command.app if own else argv, env)
         inputs = stack.enter_context(setup.inputs.for_trial())
         with staging.streams(self._folder, inputs, has_nsys=not plan.is_control) as (streams, terminal):
@@ -137,7 +140,9 @@ class _Trial:
         criteria = server_criteria(criteria, self._server) if self._server else criteria
         pace = Pace(first=0.25, interval=0.35, share=0.15, native_after=1.5)
         wake, outputs = setup.interrupts.fd, self._outputs
+        criteria = replace(criteria, by_output=bool(progress))
         job = Job(keeper, env, criteria, self._folder, pace, wake, nsys_command=own, outputs=outputs, shim=shim)
+        job.observer.probes += [ProgressProbe(outputs, progress)] if progress else []
         stack.callback(job.close_sessions)
         return job, TrialPolicy(setup, job, self._planned, command, sources, partial(self._driver_for, job))
 

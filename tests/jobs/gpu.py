@@ -3,6 +3,7 @@
 import multiprocessing
 import os
 import queue
+import signal
 import sys
 import threading
 import time
@@ -22,7 +23,8 @@ def begun():
 
 def next_batch():
     batches = queue.Queue()
-    threading.Timer(BOUND, batches.put, [None]).start()
+    signal.signal(signal.SIGALRM, lambda *_: batches.put(None))
+    signal.alarm(BOUND)
     begun()
     return batches.get()
 
@@ -110,6 +112,23 @@ def products():
     for _ in range(700):
         torch.mm(y, y)
     torch.cuda.synchronize()
+
+
+def one_line():
+    """Its main thread stands in one call throughout."""
+    x = torch.randn(8192, 8192, device="cuda")
+    for _ in range(900):
+        torch.mm(x, x)
+    begun()
+    torch.cuda.synchronize()
+
+
+def neighbour():
+    x = torch.randn(8192, 8192, device="cuda", dtype=torch.bfloat16)
+    end = time.time() + BOUND
+    while time.time() < end:
+        torch.mm(x, x).sum().item()
+        Path("../busy").touch()
 
 
 def compiled():

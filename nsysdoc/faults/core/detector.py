@@ -14,7 +14,7 @@ from nsysdoc.model.recording import Criteria
 from nsysdoc.model.terms import Phase
 from nsysdoc.model.trial import Stall, StopReason
 from nsysdoc.model.views import NO_SESSION, Views
-from nsysdoc.stacks.progress import Progress, ProgressTracker
+from nsysdoc.stuck.progress import Progress, ProgressTracker
 
 IDLE_SHARE = 0.08  # of one core
 IDLE_SLACK = 0.035  # CPU time comes in ticks of 10 ms

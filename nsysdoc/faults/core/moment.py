@@ -7,9 +7,8 @@ from nsysdoc.model.process import Process, Role, Sample, Thread
 from nsysdoc.model.recording import Criteria
 from nsysdoc.model.terms import Wait
 from nsysdoc.nsys.layout import is_injected
-from nsysdoc.stacks.progress import Progress
+from nsysdoc.stuck.progress import Progress
 
-CLOSED_WAITS = (Wait.LOCK, Wait.CHILD, Wait.PIPE, Wait.GONE)  # only the job itself can end these
 _LOG_RATE = 32768  # bytes a second: the agent's own log counts as I/O
 
 
@@ -44,13 +43,6 @@ class Moment:
     @property
     def quiet(self) -> bool:
         return self.idle and self.sample.output == self.previous.output
-
-    @property
-    def waits(self) -> set[Wait] | None:
-        """Of the watched processes' own threads. None if some were not looked at."""
-        if not all(process.threads for process in self.watched):
-            return None
-        return {thread.wait for process in self.watched for thread in own_threads(process)}
 
 
 def own_threads(process: Process) -> list[Thread]:

@@ -1,16 +1,19 @@
 """Deriving what became of a run from its recording."""
 
+import math
+import signal
 from collections.abc import Iterable
 
 from msgspec.structs import replace
 
 from nsysdoc.faults.core.detector import StallDetector, Status
 from nsysdoc.faults.standstill import IDLE, TIMEOUT
-from nsysdoc.model.process import Sample
-from nsysdoc.model.recording import Action, Event
+from nsysdoc.model.process import Death, Sample
+from nsysdoc.model.recording import Action, Event, Recording
 from nsysdoc.model.server import Stage
 from nsysdoc.model.terms import Phase
 from nsysdoc.model.trial import Mark, Span, Stall, StopReason, Trial
+from nsysdoc.stuck.progress import MIN_LOOKS
 
 MAX_SPANS = 300
 MAX_MARKS = 200
@@ -30,6 +33,7 @@ def replayed(trial: Trial) -> Trial:
         stall=None,
         standstill=None,
         stop_reason=None,
+        leads=(),
         cut_short=False,
     )
     if recording.samples and (serving := recording.samples[-1].serving):
@@ -39,9 +43,19 @@ def replayed(trial: Trial) -> Trial:
         if event.action is Action.INTERRUPTED:
             last = then  # the signal was passed on first, so the snapshot shows the program dying or gone
         trial = replace(_after(trial, event, then), snapshot=last.sample)
+        trial = replace(trial, leads=last.progress.lead_places() if last.sample.phase is Phase.APP_RUN else ())
         if last.sample.phase is Phase.APP_RUN and (still := last.progress.still or then.progress.still):
             trial = replace(trial, standstill=still.described(trial.stall.held if trial.stall else 0.0))
-    return trial
+    return replace(trial, death=_first_death(trial, recording))
+
+
+def _first_death(trial: Trial, recording: Recording) -> Death | None:
+    """Not one that came of nsysdoc's or the user's ending the job."""
+    until = min((event.sample for event in recording.events), default=math.inf)
+    deaths = next((one.deaths for one in reversed(recording.samples) if one.number <= until), ())
+    went_wrong = trial.stall or (trial.serving and trial.serving.failure)
+    seen_to_fail = (death for death in deaths if death.exit_status not in (None, 0, signal.SIGTERM, signal.SIGINT))
+    return next(iter(deaths), None) if went_wrong else next(seen_to_fail, None) if trial.exit_code else None
 
 
 def _after(trial: Trial, event: Event, status: Status) -> Trial:
@@ -55,12 +69,12 @@ def _after(trial: Trial, event: Event, status: Status) -> Trial:
         return replace(trial, stall=Stall(kind, sample.phase, round(sample.at, 2), round(event.held, 2), False))
     if event.action is Action.GAVE_UP or (event.action is Action.LEFT and status.stall):
         return replace(trial, stall=status.stall, cut_short=status.stall is None)
-    reason, held = _why_stopped(event, status)
+    reason, held = _why_stopped(event, status, bool(trial.recording and trial.recording.criteria.by_output))
     return replace(trial, stop_reason=reason, stopped_after=round(held, 2))
 
 
-def _why_stopped(event: Event, status: Status) -> tuple[StopReason, float]:
-    serving = status.sample.serving
+def _why_stopped(event: Event, status: Status, by_output: bool) -> tuple[StopReason, float]:
+    serving, still = status.sample.serving, status.progress.still
     if event.action is Action.PASSED:
         return StopReason.PASSED, 0.0
     if serving and serving.failure:
@@ -70,7 +84,12 @@ def _why_stopped(event: Event, status: Status) -> tuple[StopReason, float]:
     if status.stop and (event.action is Action.STOPPED or status.stop.reason is StopReason.SERVING):
         return status.stop
     # What it did only as it started says nothing of how it fares now.
-    working = status.progress.within(max(status.seconds_in_app / 2, _RECENT), status.sample.at)
+    recent, matched_at = max(status.seconds_in_app / 2, _RECENT), status.sample.matched_at
+    working = status.progress.within(recent, status.sample.at) and not (
+        still and still.looks >= MIN_LOOKS and still.end.is_hang
+    )
+    if by_output:
+        working = matched_at is not None and status.sample.at - matched_at <= recent
     return StopReason.WORKING if working else StopReason.OBSERVED, status.seconds_in_app
 
 

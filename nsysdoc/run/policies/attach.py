@@ -10,29 +10,31 @@ from nsysdoc.model.process import Role
 from nsysdoc.model.terms import Phase
 from nsysdoc.model.trial import StopReason
 from nsysdoc.observe.pace import Pace
-from nsysdoc.stacks.progress import MIN_LOOKS
+from nsysdoc.stuck.progress import MIN_LOOKS
 
 SHORTEST, LONGEST = 1.7, 6.5
 _LONGEST_OF_MANY = 14.0  # where each look takes seconds
 _BRIEF, _STUCK, _LATE = 1.4, 3.0, 4.5
 
 
-def look_limits(limits: Limits, age: float) -> Limits:
+def look_limits(limits: Limits, age: float, observe: float | None = None) -> Limits:
     """A run that is still starting up has been at it for its whole age. Of later phases the age is not known."""
+    longer = max(_LATE, (observe or 0.0) - 1)
     early = {name: max(getattr(limits, name) - age, _BRIEF) for name in ("lock", "helper", "startup_idle", "startup")}
     late = {
-        name: min(getattr(limits, name), _LATE) for name in ("orphans", "network", "report_idle", "waiting", "in_step")
+        name: min(getattr(limits, name), longer) for name in ("orphans", "network", "report_idle", "waiting", "in_step")
     }
     return replace(limits, **early, **late, stuck=min(limits.stuck, _STUCK))
 
 
 def look_pace(*, may_pause: bool) -> Pace:
-    return Pace(first=0.0, interval=0.3, share=1.0, native_after=0.9, may_pause=may_pause)
+    return Pace(first=0.0, interval=0.3, share=0.6, native_after=0.9, may_pause=may_pause)
 
 
 class AttachPolicy:
-    def __init__(self, interrupts: Interrupts) -> None:
-        self._interrupts = interrupts
+    def __init__(self, interrupts: Interrupts, observe: float | None = None) -> None:
+        """With `observe`, only a stall ends the look before so many seconds."""
+        self._interrupts, self._observe = interrupts, observe or 0.0
 
     def wait(self, cost: float) -> bool:
         return not polling.ready([self._interrupts.fd], max(0.05, 4 * cost))
@@ -42,9 +44,13 @@ class AttachPolicy:
         if status.stall or not sample.living(*Role) or (len(sample.sessions) == 1 and not sample.having(Role.CLI)):
             return False
         idles = status.stop is not None and status.stop.reason is StopReason.SERVING
+        if sample.at < self._observe:
+            return True
         if sample.at >= SHORTEST and (idles or status.progress.moving):
             return False
         still = status.progress.still
+        if still and still.end.is_hang and sample.at < self._observe + _LONGEST_OF_MANY:
+            return True  # its limit is about to be reached
         too_few_looks = sample.phase is Phase.APP_RUN and (
             not still or still.looks < MIN_LOOKS or still.seconds < _STUCK
         )

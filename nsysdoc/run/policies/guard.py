@@ -21,7 +21,7 @@ from nsysdoc.host import polling
 from nsysdoc.model.process import Role, Sample
 from nsysdoc.model.recording import Action, Recording
 from nsysdoc.model.terms import Phase
-from nsysdoc.model.trial import Stall
+from nsysdoc.model.trial import Stall, StopReason
 from nsysdoc.model.views import NO_SESSION
 from nsysdoc.nsys import flags
 from nsysdoc.observe.pace import Pace
@@ -31,7 +31,7 @@ from nsysdoc.run.job_control import JobControl
 from nsysdoc.run.session import NsysSession
 from nsysdoc.run.session_states import State
 from nsysdoc.run.signals import Ending, SignalRelay, skip_symbols
-from nsysdoc.stacks.standstill import Stillness
+from nsysdoc.stuck.waits import End
 
 CPU_SHARE = 1 / 300  # of one core, for sampling
 GRACE = 3.0  # seconds that a program gets to obey a signal, before the report is saved without it
@@ -61,11 +61,11 @@ def guard_pace(*spans: float | None) -> Pace:
 
 
 def does_nothing(status: Status) -> bool:
-    """A job that only sleeps, or a rank that only waits for others elsewhere. Not one whose ranks await a sleeper."""
-    if (still := status.progress.still) is None:
-        return False
-    asleep = not still.uses_cpu and not any(thread.process.listens for thread in still.threads)
-    return still.kind is Stillness.ELSEWHERE or (still.kind is Stillness.SLEEPING and asleep)
+    """A job that only sleeps or waits for something outside it. Not one whose ranks await a sleeper."""
+    if (still := status.progress.still) is None or not still.alone or still.stirs:
+        return still is not None and still.alone and still.end is End.ELSEWHERE
+    asleep = still.end is End.SLEEP and not any(thread.process.listens for thread in still.threads)
+    return asleep or still.end in (End.OUTSIDE, End.SIGNAL, End.ELSEWHERE)
 
 
 @dataclass(frozen=True)
@@ -151,6 +151,9 @@ class Guard:
         if stalls and stalls[0] == status.stall and stalls[0].kind not in self._warned_of:
             self._warned_of.add(stalls[0].kind)
             self._options.warn(self._job.observer.as_if(Action.LEFT), False)
+        elif status.stop and status.stop.reason is StopReason.WAITING and not self._warned_of and not self._is_timed():
+            self._warned_of.add(StopReason.WAITING)
+            self._options.warn(self._job.observer.as_if(Action.STOPPED), False)
         return None
 
     def _matters(self, stall: Stall) -> bool:

@@ -65,7 +65,7 @@ class ServerWindow:
         if sample.at - self._reminded_at > _REMINDER and state.stage is Stage.STARTING:
             self._reminded_at = sample.at
             answer = f" ({state.health})" if state.health else ""
-            moving = f", and {self._status.progress.how}" if self._status.progress.within(_REMINDER, sample.at) else ""
+            moving = ", and is at work" if self._status.progress.within(_REMINDER, sample.at) else ""
             self._say(f"the server is not ready after {sample.at:.0f} s{answer}{moving}")
 
     def _capture(self) -> Steps:

@@ -43,6 +43,7 @@ class TrialSetup:
     keep_reports: bool = False
     on_sample: Callable[[Sample], None] = lambda sample: None
     on_warning: Callable[[str], None] = lambda text: None
+    progress: str = ""  # the pattern of --progress
 
 
 class TrialPolicy:

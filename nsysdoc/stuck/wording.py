@@ -2,8 +2,10 @@
 
 from collections.abc import Iterator, Sequence
 
-from nsysdoc.model.stacks import Activity, Gpu, Launched, Obstacle, Place, Standstill
+from nsysdoc.model.stacks import Activity, Gpu, Obstacle, Peer, Place, Standstill
 from nsysdoc.model.units import spans
+from nsysdoc.stuck.collectives import lags
+from nsysdoc.stuck.gpus import state_of
 
 _IN_STEP = (Activity.COLLECTIVE, Activity.GPU)
 _DOES = {
@@ -12,8 +14,8 @@ _DOES = {
     Activity.LOCK: "waits for a lock",
     Activity.RUNNING: "is in one long call",
     Activity.SLEEPING: "sleeps",
-    Activity.POLLING: "polls for something that does not come",
-    Activity.OUTSIDE: "waits for an answer that does not come",
+    Activity.WORKING: "is at work",
+    Activity.IDLE: "is idle",
     Activity.INPUT: "waits for input",
     Activity.GPU: "waits for the GPU",
 }
@@ -22,7 +24,12 @@ _WAITS_FOR = {
     "join": "waits for another thread or process",
     "task": "waits for a Ray task",
     "event": "waits for an event",
+    "event loop": "waits in an event loop that has nothing to wait for",
     "pipe": "waits on a pipe",
+    "socket": "waits on a socket",
+    "file lock": "waits for a file lock",
+    "input or signal": "waits for input or a signal",
+    "the GIL": "waits for the GIL",
     "child process": "waits for a child process",
 }
 _PLURAL = {"has": "have", "is": "are"}
@@ -31,7 +38,6 @@ _OBSTACLES = {
     "Docker, `securityContext.capabilities.add: [SYS_PTRACE]` in a pod, or `sysctl kernel.yama.ptrace_scope=0`",
     Obstacle.UNREADABLE: "py-spy cannot read this Python. A newer one may: `pip install -U py-spy`",
     Obstacle.NO_PY_SPY: "need py-spy: `pip install py-spy`",
-    Obstacle.NO_GDB: "of a program that is not Python need gdb on PATH",
     Obstacle.NO_LIBDW: "of native code need libdw: `apt install libdw1`, or `dnf install elfutils-libs`",
 }
 
@@ -52,8 +58,9 @@ def where(place: Place) -> str:
 
 
 def does(place: Place) -> str:
-    usual = "waits for a file lock" if place.waits_in == "file lock" else _DOES.get(place.activity)
-    words = usual or _WAITS_FOR.get(place.waits_in) or f"waits in {place.waits_in}"
+    words = _DOES.get(place.activity) or _WAITS_FOR.get(place.waits_in) or f"waits in {place.waits_in}"
+    if place.waits_for and place.activity not in _IN_STEP:
+        words = f"waits for {place.waits_for}"
     verb, _, rest = words.partition(" ")
     return (
         f"{_PLURAL.get(verb, verb.removesuffix('s'))} {rest}".strip() if len(place.ranks or place.pids) > 1 else words
@@ -77,7 +84,7 @@ def reason(places: Sequence[Place]) -> str:
         functions = " and ".join(dict.fromkeys(place.function for place in locked[:3] if place.function))
         return f"{len(locked)} threads of {who(first)} wait for locks{f', in {functions}' if functions else ''}"
     held_up = f", while {peers} wait{'s' * (len(waiting) == 1)} for it" if waiting else ""
-    return f"{who(first)} {does(first)}{inside}{held_up}"
+    return f"{who(first)} {does(first)}{inside}{', inside a step' * first.in_step}{held_up}"
 
 
 def context(standstill: Standstill) -> dict[str, str]:
@@ -85,7 +92,7 @@ def context(standstill: Standstill) -> dict[str, str]:
     elsewhere = standstill.ranks.total - standstill.ranks.here
     lines = {
         "GPU": "; ".join(_gpus(standstill.gpus)),
-        "NCCL": "; ".join(_nccl(standstill.nccl)),
+        "NCCL": "; ".join(_nccl(standstill)),
         "Ranks": f"{elsewhere} of {standstill.ranks.total} cannot be seen from here, and may be at work. "
         "`nsysdoc explain` on the bundles of all shows the whole job" * (elsewhere > 0),
         "Stacks": _OBSTACLES[standstill.obstacle] if standstill.obstacle else "",
@@ -97,22 +104,25 @@ def context(standstill: Standstill) -> dict[str, str]:
 def _gpus(gpus: Sequence[Gpu]) -> Iterator[str]:
     states: dict[str, list[int]] = {}
     for gpu in gpus:
-        spins = f"{gpu.busy}% busy, with no memory traffic: a kernel is spinning"
-        states.setdefault("working" if gpu.works else spins if gpu.busy >= 50 else "idle", []).append(gpu.index)
+        states.setdefault(str(state_of(gpu)), []).append(gpu.index)
     for state, numbers in states.items():
         yield f"{spans(numbers)}: {state}" if len(states) > 1 else state
 
 
-def _nccl(groups: Sequence[Launched]) -> Iterator[str]:
-    for operation in dict.fromkeys(group.operation for group in groups):
-        behind, *others = sorted(
-            (group for group in groups if group.operation == operation), key=lambda group: group.count
-        )
-        named = (
-            f"rank{'s' * (behind.how_many > 1)} {spans(sorted(behind.ranks))}"
-            if behind.ranks
-            else f"{behind.how_many} ranks"
-        )
-        counts = " or ".join(dict.fromkeys(str(group.count) for group in others))
+def _nccl(standstill: Standstill) -> Iterator[str]:
+    """NCCL numbers ranks anew in each communicator, so they are known by their processes."""
+
+    def name(peer: Peer) -> str:
+        if peer.rank is not None:
+            return f"rank {peer.rank}"
+        return f"process {peer.pid}{f' on {peer.node}' * bool(peer.node)}"
+
+    for behind, ahead in lags(standstill.nccl):
+        named = ", ".join(map(name, behind.peers[:4])) or f"{behind.how_many} ranks"
+        others = [peer for one in ahead for peer in one.peers]
+        rest = name(others[0]) if sum(one.how_many for one in ahead) == len(others) == 1 else "the rest of that group"
+        counts = " to ".join(dict.fromkeys(str(one.count) for one in (ahead[0], ahead[-1])))
         has = "have" if behind.how_many > 1 else "has"
-        yield f"{named} {has} launched {behind.count} {operation} operations, the others {counts}"
+        yield f"{named} {has} launched {behind.count} {behind.operation} operations, and {rest} {counts}"
+    if standstill.nccl_lost:
+        yield f"no answer comes from {', '.join(map(name, standstill.nccl_lost[:4]))}"

@@ -1,10 +1,12 @@
 """The names in configs/frames.yaml."""
 
+import os
 import re
 from collections.abc import Iterable
 from functools import cache
 
 from nsysdoc.config import Strict, load
+from nsysdoc.model.process import Process
 
 Names = tuple[str, ...]
 
@@ -23,9 +25,11 @@ class KnownNames(Strict, frozen=True):
     inner_waits: dict[str, Names]
     job_waits: dict[str, Names]
     idle_spins: Names
-    sockets: Names
+    idle_places: Names
+    rank_arguments: dict[str, str]
+    errand_places: Names
     servers: Names
-    peer_threads: Names
+    launchers: Names
     background_threads: Names
     background_programs: Names
 
@@ -37,10 +41,11 @@ _OWN_WAITS = (
     "socket",
     "file lock",
     "child process",
-    "poll loop",
+    "event loop",
     "a long call",
     "a native call",
     "input or signal",
+    "a request",
 )
 
 
@@ -50,9 +55,22 @@ def known() -> KnownNames:
 
 
 def all_words() -> list[str]:
-    lists = [getattr(known(), field) for field in KnownNames.__struct_fields__ if not field.endswith("_waits")]
+    lists = [
+        getattr(known(), field)
+        for field in KnownNames.__struct_fields__
+        if not field.endswith(("_waits", "_arguments"))
+    ]
     parts = (name.split(":") for names in known().job_waits.values() for name in names)
     return [name.rstrip("*") for names in (_OWN_WAITS, *lists, *known().inner_waits.values(), *parts) for name in names]
+
+
+def is_launcher(process: Process) -> bool:
+    programs = process.argv[:4] if "python" in "".join(process.argv[:1]) else ()
+    return bool(first_of(known().launchers, (process.name, *map(os.path.basename, programs[1:]))))
+
+
+def is_daemon(process: Process) -> bool:
+    return any(part in word for word in process.argv[:5] for part in known().background_programs)
 
 
 def first_of(wanted: Names, found: Iterable[str]) -> str:

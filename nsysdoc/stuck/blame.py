@@ -1,0 +1,124 @@
+"""Grouping threads by their place, and putting first the one that holds the others up."""
+
+from collections.abc import Iterable, Mapping, Sequence
+
+from msgspec.structs import replace
+
+from nsysdoc.model.stacks import Activity, ChannelKind, Frame, Launched, Origin, Place
+from nsysdoc.model.units import spans
+from nsysdoc.stuck.activity import SeenThread
+from nsysdoc.stuck.collectives import missing_ranks, pids_behind
+from nsysdoc.stuck.waits import End, Path, Waits
+
+MAX_PLACES = 24
+_SHOWN_FRAMES = 24
+_WAITING_CALLS = ("_", "pthread_", "std::", "futex", "lll_", "clock_", "nanosleep", "sleep", "usleep")
+
+
+def stuck_places(paths: Sequence[Path], waits: Waits) -> tuple[Place, ...]:
+    """The leads that are held up, and the user's code along their waits. Side threads that only rest come last."""
+    job = waits.job
+    reached = {thread: None for path in paths for thread in path.threads}
+    certain = {thread for path in paths for thread, is_certain in path.threads.items() if is_certain}
+    telling = [
+        thread
+        for thread in reached
+        if thread.doing.activity is not Activity.IDLE or thread in (next(iter(path.threads)) for path in paths)
+        if thread in job.leads or (_is_users(thread) and (thread in certain or thread.doing.waits_in != "queue"))
+    ]
+    aside = [t for t in telling if t not in certain and not t.is_main and t.doing.activity is not Activity.RUNNING]
+    # A main thread that waits for another of its own comes after that one.
+    first = sorted((t for t in telling if t not in aside), key=lambda t: t.is_main == (t.doing.waits_in == "join"))
+    gone = [Place(Activity.EXITED, "exited", tuple(ranks))] if (ranks := missing_ranks(job)) else []
+    places = ordered([*gone, *(_place(thread, waits) for thread in first)], job.now.nccl)
+    return (*places, *ordered(_place(thread, waits) for thread in aside))[:MAX_PLACES]
+
+
+def lead_places(paths: Mapping[SeenThread, Path], waits: Waits) -> tuple[Place, ...]:
+    def shown(lead: SeenThread, path: Path) -> Place:
+        place = _place(lead, waits)
+        works = path.end is End.ADVANCES and len(path.threads) == 1
+        return replace(place, activity=Activity.WORKING, waits_in="", waits_for="") if works else place
+
+    return ordered((shown(*item) for item in paths.items()), waits.job.now.nccl)
+
+
+def ordered(places: Iterable[Place], nccl: Sequence[Launched] = ()) -> tuple[Place, ...]:
+    """With those that are the same merged, as they may come from many threads or many bundles."""
+    merged: dict[object, Place] = {}
+    for place in places:
+        key = place.file, place.line, place.function, place.waits_in, place.program * (not place.ranks)
+        old = merged.setdefault(key, place)
+        ranks, pids = sorted({*old.ranks, *place.ranks}), sorted({*old.pids, *place.pids})
+        merged[key] = replace(old, ranks=tuple(ranks), pids=tuple(pids))
+    behind = pids_behind(nccl)
+
+    def blame(place: Place) -> tuple[object, ...]:
+        if place.activity not in (Activity.GPU, Activity.COLLECTIVE):
+            # An engine's step waits for its workers, wherever those stand.
+            relays = place.in_step and place.activity is Activity.WAITING and bool(place.waits_for)
+            return list(Activity).index(Activity.WORKING if relays else place.activity), -place.depth
+        # Among ranks that all wait, the odd one is the one that NCCL sees behind, or is in the smallest group.
+        few, is_barrier = len(place.ranks or place.pids), "barrier" in place.waits_in.lower()
+        return list(Activity).index(Activity.GPU), not behind & set(place.pids), few, not is_barrier, -len(place.stack)
+
+    return tuple(sorted(merged.values(), key=blame))[:MAX_PLACES]
+
+
+def _is_users(thread: SeenThread) -> bool:
+    return bool(thread.own_frames) or (not thread.process.is_python and thread.is_main)
+
+
+def _place(thread: SeenThread, waits: Waits) -> Place:
+    now, process = thread.now, thread.process
+    # In an engine, the user's only frame may be the script that started it.
+    frames = next(
+        (now.frames[:at] for at, one in enumerate(now.frames) if at and one.function == "<module>"), now.frames
+    )
+    frames = frames if thread.in_step else now.frames
+    by_origin = (frame for origin in Origin for frame in frames if frame.origin is origin)
+    frame = next(by_origin, None) or Frame(_native_caller(thread), "", 0)
+    stack = (*now.native, *(f"{one.function} ({one.file}:{one.line})" for one in now.frames))
+    return Place(
+        thread.doing.activity,
+        thread.doing.waits_in,
+        ranks=() if process.rank is None else (process.rank,),
+        pids=(process.pid,),
+        file=frame.file,
+        line=frame.line,
+        function=frame.function,
+        source=frame.source,
+        program=process.name,
+        stack=stack[:_SHOWN_FRAMES],
+        depth=len(waits.job.ancestors(process)),
+        waits_for=_waits_for(thread, waits),
+        in_step=thread.in_step,
+    )
+
+
+def _waits_for(thread: SeenThread, waits: Waits) -> str:
+    if thread.doing.activity is Activity.IDLE:
+        return ""
+    awaited = waits.awaited_by(thread)
+    for channel in (channel for one in (thread, *awaited.possible) for channel in one.channels):
+        if channel.kind is ChannelKind.FILE_LOCK:
+            return f"a lock on {channel.address}{f', which {channel.holder} holds' * bool(channel.holder)}"
+        if channel.kind is ChannelKind.SOCKET and channel.address and not channel.peers:
+            return f"{channel.address} to read" if thread.now.sends else f"an answer from {channel.address}"
+    others = [one for one in awaited.certain if one.now.frames != thread.now.frames or not one.now.frames]
+    others = others or [one for one in awaited.possible if thread.in_step and one in waits.job.main_leads]
+    if thread.doing.activity is Activity.LOCK and awaited.certain:
+        holder = awaited.certain[0]
+        return f"a lock that {'it holds itself' if holder is thread else f'thread {holder.now.tid} holds'}"
+    if ranks := sorted({one.process.rank for one in others if one.process.rank is not None} - {thread.process.rank}):
+        return f"rank{'s' * (len(ranks) > 1)} {spans(ranks)}"
+    names = (f"{one.process.name} {one.process.pid}" if one.is_main else f"thread {one.now.tid}" for one in others[:3])
+    return ", ".join(names)
+
+
+def _native_caller(thread: SeenThread) -> str:
+    """In a program that is not Python: the function that called the wait."""
+    native, (activity, waits_in, _) = thread.now.native, thread.doing
+    if waits_in in native and activity is not Activity.RUNNING:
+        native = native[len(native) - native[::-1].index(waits_in) :]
+    return next((name for name in native if not name.startswith(_WAITING_CALLS)), "")

@@ -1,0 +1,50 @@
+"""What a GPU's figures say of the job's own work on it."""
+
+from collections.abc import Sequence
+
+from nsysdoc.model.process import Process
+from nsysdoc.model.stacks import Gpu, GpuUse
+from nsysdoc.model.terms import Term
+
+CONTEXT_THREAD = "cuda-EvtHandlr"  # every process with a CUDA context has one
+_LOW_POWER, _HIGH_POWER = 50, 75  # percent of the limit; a small card idles at nearly 40
+
+
+class GpuState(Term):
+    WORKS = "working"
+    UNKNOWN = "its figures do not tell this job's work from a spin or from another job's"
+    SPINS = "busy, with no memory traffic: a kernel is spinning"
+    IDLE = "idle"
+
+
+def uses_cuda(process: Process) -> bool:
+    return any(thread.name == CONTEXT_THREAD for thread in process.threads)
+
+
+def state_for(gpus: Sequence[Gpu], process: Process) -> GpuState | None:
+    """None for a process that uses no GPU."""
+    if not uses_cuda(process):
+        return None
+    own = [_state(gpu, use) for gpu in gpus for use in gpu.uses if use.pid == process.pid]
+    return _best(own or [_state(gpu, None) for gpu in gpus if not gpu.uses])
+
+
+def state_of(gpu: Gpu) -> GpuState:
+    return _best([_state(gpu, use) for use in gpu.uses] or [_state(gpu, None)])
+
+
+def _best(states: Sequence[GpuState]) -> GpuState:
+    return min(states, key=list(GpuState).index, default=GpuState.UNKNOWN)
+
+
+def _state(gpu: Gpu, use: GpuUse | None) -> GpuState:
+    """A kernel that spins keeps the GPU busy, but moves no data and draws no more power than idling does."""
+    figures = use or gpu
+    if not figures.busy:
+        return GpuState.IDLE
+    if gpu.shared:  # its power is no longer the job's
+        told_apart = use and gpu.memory
+        return GpuState.UNKNOWN if not told_apart else GpuState.WORKS if figures.memory else GpuState.SPINS
+    if figures.memory or gpu.power >= _HIGH_POWER:
+        return GpuState.WORKS
+    return GpuState.SPINS if 0 < gpu.power < _LOW_POWER else GpuState.UNKNOWN
