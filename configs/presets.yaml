@@ -31,8 +31,8 @@ sglang:
   programs: [sglang]
   functions:
     loops: [event_loop*]
-    idle: [ingest_requests, recv_requests, recv_pyobj, sock_recv, maybe_sleep*, on_idle, self_check_during_idle]
-    steps: [run_batch, process_batch_result*, process_input_requests, handle_batch_*]
+    idle: [recv_requests, recv_pyobj, sock_recv, maybe_sleep*, on_idle, self_check_during_idle]
+    steps: [run_batch, process_batch_result*, handle_batch_*]
   server:
     commands: ['sglang\.launch_server', 'sglang serve']
     without_port: [--help, --grpc-mode]

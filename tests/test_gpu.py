@@ -72,14 +72,12 @@ def test_gpu_work_is_no_hang(lab, name):
     assert (answer["verdict"], answer["trials"][0]["exit_code"]) == ("healthy", 0)
 
 
-@pytest.mark.parametrize(
-    ("name", "verdicts"), [("spinning_kernel", {"hang", "inconclusive"}), ("one_line", {"healthy", "inconclusive"})]
-)
-def test_gpu_beside_a_busy_job(lab, name, verdicts):
+@pytest.mark.parametrize("name", ["spinning_kernel", "one_line"])
+def test_gpu_beside_a_busy_job(lab, name):
     lab.start_until(job(lab, "neighbour"), lambda _: (lab.root / "busy").exists())
     running = lab.start_until(job(lab, name), lab.has_started)
     time.sleep(2)
-    assert lab.attach(running.pid)["verdict"] in verdicts
+    assert lab.attach(running.pid)["verdict"] == "inconclusive"
 
 
 def test_gpu_work_on_one_line_is_no_hang(lab):
@@ -95,6 +93,7 @@ def test_gpu_vllm(lab):
     model = os.environ["NSYSDOC_TEST_MODEL"]
     lab.env |= {name: value for name, value in os.environ.items() if name.startswith("VLLM_")}
     lab.env |= {"HF_HUB_OFFLINE": "1", "DO_NOT_TRACK": "1", "VLLM_NO_USAGE_STATS": "1", "VLLM_HOST_IP": "127.0.0.1"}
+    lab.env |= {"PATH": f"{lab.bin}:{os.environ['PATH']}", "GLOO_SOCKET_IFNAME": "lo", "NCCL_SOCKET_IFNAME": "lo"}
     lab.env["PYTHONPATH"] = f"{lab.cwd}:{lab.env.get('PYTHONPATH', '')}"
     shutil.copy(JOBS / "vllm_worker.py", lab.cwd)
     (lab.cwd / "model").symlink_to(model)
@@ -102,8 +101,10 @@ def test_gpu_vllm(lab):
     options += " --kv-cache-memory-bytes 2G --max-cudagraph-capture-size 8 --worker-cls vllm_worker.Worker"
     body = '{"model": "model", "prompt": "Hi", "max_tokens": 1900, "ignore_eos": true}'
     ask = ["curl", "-sf", "127.0.0.1:8012/v1/completions", "-H", "content-type:application/json", "-d", body]
-    server = lab.start_until([*NSYS, "vllm", "serve", "model", *options.split()], lambda _: True)
-    wait_until(lambda: time.sleep(1) or subprocess.run(ask, capture_output=True).returncode == 0, 300)
+    vllm = [sys.executable, "-m", "vllm.entrypoints.cli.main"]
+    server = lab.start_until([*NSYS, *vllm, "serve", "model", *options.split()], lambda _: True)
+    wait_until(lambda: server.poll() is not None or subprocess.run(ask, capture_output=True).returncode == 0, 240)
+    assert server.poll() is None, (lab.root / "printed").read_text()[-3000:]
     answers = [lab.attach(server.pid)]
     for fault in ("", "long_kernel", "take_twice"):
         if fault:

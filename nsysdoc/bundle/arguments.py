@@ -15,7 +15,9 @@ _SHELL_WORD = re.compile(r"""(?:'[^']*'|"(?:[^"\\]|\\.)*"|[^\s;&|])+|[;&|]""")
 _LITERAL = re.compile(r"""(?:([\w-]+)['"]?\s*[=:(,]\s*)?(['"])((?:(?!\2)[^\\\n]|\\.)*)\2""")
 _SHELL = re.compile(r"(?:.*/)?(?:ba|da|z|a|k)?sh")
 _NUMBER = re.compile(r"[-+]?[\d.,:]{1,13}(?:e-?\d+|[A-Za-z]{1,3})?")
-_PLAIN = re.compile(r"[\w./~%{}*+,\[\]$<>()-]*(?::[\d.]+|:[a-z_-]+)?")  # also cuda:0 and module:app
+_PLAIN = re.compile(
+    r"[\w./~%{}*+,\[\]$<>()-]*(?::[\d.]+|:[a-z_-]+|::[A-Za-z][\w.]*)?"
+)  # also cuda:0, module:app, ray::Task
 _PATH = re.compile(r"(?:/|\.\.?/|~/)[^\n=:@]*")
 _LOOPBACK = re.compile(r"(?:\w+://)?(?:localhost|127\.[\d.]+|0\.0\.0\.0|\[?::1?\]?)(?::\d+)?(/[\w./-]*)?")
 _NOTHING = ("", "true", "false", "none", "null")

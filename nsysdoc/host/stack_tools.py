@@ -18,6 +18,7 @@ from nsysdoc.model.stacks import Obstacle
 
 AT_ONCE = 16
 _SECONDS, _NATIVE_SECONDS = 8.0, 5.0
+_BRIEF, _BRIEF_EACH = 0.7, 0.15
 _NATIVE_READER = os.path.join(os.path.dirname(__file__), "native_main.py")
 _REFUSED = re.compile("(?i)permission denied|not permitted")
 
@@ -42,11 +43,16 @@ def _py_spy() -> str | None:
 
 
 def python_stacks(pids: Sequence[int], wake: int) -> dict[int, Threads | Obstacle]:
-    """As `py-spy dump --json` gives them, without a pause."""
+    """As `py-spy dump --json` gives them, without a pause.
+
+    A stack that changes while it is read can make py-spy fail or stray for seconds, so it gets a second try.
+    """
     if not pids or not (py_spy := _py_spy()):
         return dict.fromkeys(pids, Obstacle.NO_PY_SPY)
     commands = {pid: [py_spy, "dump", "--json", "--nonblocking", "--pid", str(pid)] for pid in pids}
-    return {pid: _parsed(text) for pid, text in _run(commands, _SECONDS, wake).items()}
+    found = {pid: _parsed(text) for pid, text in _run(commands, _BRIEF + _BRIEF_EACH * len(pids), wake).items()}
+    again = {pid: commands[pid] for pid in pids if found[pid] is Obstacle.UNREADABLE}
+    return found | {pid: _parsed(text) for pid, text in _run(again, _SECONDS, wake).items()}
 
 
 def whole_number(pid: int, function: str, variable: str, wake: int) -> int | None:

@@ -68,7 +68,6 @@ class Look(Frozen, frozen=True):
 class GpuUse(Frozen, frozen=True):
     pid: int
     busy: int
-    memory: int
 
 
 class Gpu(Frozen, frozen=True):
@@ -77,7 +76,7 @@ class Gpu(Frozen, frozen=True):
     memory: int  # percent of the time in which memory was read or written
     power: int = 0  # percent of its limit; 0 if the card states none
     shared: bool = False  # another job uses it too, or may
-    uses: tuple[GpuUse, ...] = ()  # the same figures for each of the job's processes, where the card gives them
+    uses: tuple[GpuUse, ...] = ()  # of each of the job's processes, where the card tells
 
 
 class Peer(Frozen, frozen=True):

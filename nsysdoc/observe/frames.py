@@ -10,6 +10,7 @@ from typing import Any
 
 from nsysdoc.host.folders import bounded
 from nsysdoc.model.stacks import Frame, Origin
+from nsysdoc.nsys.presets import engine_functions
 
 MAX_FRAMES, MAX_NATIVE = 64, 16
 MAX_SOURCE_BYTES, MAX_LINE = 2 << 20, 200
@@ -27,15 +28,26 @@ def python_frames(pid: int, raw: Sequence[dict[str, Any]]) -> tuple[Frame, ...]:
     past_own = False
     for entry in raw[:MAX_FRAMES]:
         path, line, function = entry["filename"], entry["line"], entry["name"].rpartition(".")[2]
-        origin = Origin.PACKAGE if _PACKAGE.search(path) else Origin.PYTHON if _PYTHON.search(path) else Origin.OWN
+        origin, name = _origin(pid, path)
         shown = not frames or (origin is Origin.OWN and not past_own)
         source, holds = _read(_reachable(pid, path), line) if shown or origin is Origin.OWN else ("", ())
-        name = entry.get("short_filename") or os.path.basename(path)
+        name = name or entry.get("short_filename") or os.path.basename(path)
         frames.append(Frame(function, name, line, origin, source if shown else "", holds * (origin is Origin.OWN)))
         past_own |= origin is Origin.OWN
         if function == "_bootstrap" and origin is Origin.PYTHON:  # beyond this, a forked worker has its parent's frames
             break
     return tuple(frames)
+
+
+def _origin(pid: int, path: str) -> tuple[Origin, str]:
+    """And a package's file by its path from the package on. An engine's image may run it from a checkout."""
+    if installed := _PACKAGE.findall(path):
+        return Origin.PACKAGE, path.rpartition(installed[-1])[2]
+    for engine in engine_functions():
+        checkout, found, rest = path.rpartition(f"/{engine}/")
+        if found and _lines(_reachable(pid, f"{checkout}/{engine}/__init__.py")):
+            return Origin.PACKAGE, f"{engine}/{rest}"
+    return Origin.PYTHON if _PYTHON.search(path) else Origin.OWN, ""
 
 
 def native_names(raw: Sequence[Sequence[str]]) -> tuple[str, ...]:

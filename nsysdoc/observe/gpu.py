@@ -20,7 +20,7 @@ _CARDS = ("--query-gpu=index,uuid,utilization.gpu,utilization.memory,power.draw,
 _USERS = ("--query-compute-apps=pid,gpu_uuid", _CSV)
 _BY_PROCESS = ("pmon", "-c", "1", "-s", "u")
 _CARD = re.compile(r"(?m)^(\d{1,3}), (\S+), (\d{1,3}), (\d{1,3}), (.*)")
-_USE = re.compile(r"(?m)^ *(\d{1,3}) +(\d{1,9}) +\S+ +(\d{1,3}|-) +(\d{1,3}|-)\s")
+_USE = re.compile(r"(?m)^ *(\d{1,3}) +(\d{1,9}) +\S+ +(?:(\d{1,3})|-)\s")
 
 
 class GpuProbe:
@@ -51,7 +51,7 @@ def states(cards: str, listed: str, uses: str, pids: Collection[int], visible: C
     """
     users = [(int(pid), uuid) for pid, uuid in re.findall(r"(?m)^(\d{1,9}), (\S+)", listed)]
     ours = {uuid for pid, uuid in users if pid in pids}
-    rows = [(gpu, GpuUse(int(pid), *map(_percent, use))) for gpu, pid, *use in _USE.findall(uses)]
+    rows = [(gpu, GpuUse(int(pid), int(busy or 0))) for gpu, pid, busy in _USE.findall(uses)]
     found = []
     for index, uuid, busy, memory, rest in _CARD.findall(cards):
         is_named = not visible or any(
@@ -69,7 +69,3 @@ def states(cards: str, listed: str, uses: str, pids: Collection[int], visible: C
         power = 100 * int(watts[1]) // int(watts[2]) if watts else 0
         found.append(Gpu(int(index), int(busy), int(memory), power, shared, own))
     return tuple(found)
-
-
-def _percent(text: str) -> int:
-    return int(text) if text.isdecimal() else 0

@@ -74,8 +74,6 @@ class StackProbe:
         aside |= {one.pid for one in members if one.pid in parents and is_launcher(one)}
         pythons = {member.pid for member in members if member.is_python} - aside
         stacks = stack_tools.python_stacks(sorted(pythons - skipped), self._wake)
-        if again := {pid for pid, found in stacks.items() if found is Obstacle.UNREADABLE} - self._failed:
-            stacks |= stack_tools.python_stacks(sorted(again), self._wake)
         counted = [one if one.threads else threads.with_threads(one, self._outside) for one in members]
         channels, processes = Channels(counted, nsys), []
         for process in map(channels.added_to, counted):

@@ -39,12 +39,9 @@ def _best(states: Sequence[GpuState]) -> GpuState:
 
 def _state(gpu: Gpu, use: GpuUse | None) -> GpuState:
     """A kernel that spins keeps the GPU busy, but moves no data and draws no more power than idling does."""
-    figures = use or gpu
-    if not figures.busy:
+    if not (use or gpu).busy:
         return GpuState.IDLE
-    if gpu.shared:  # its power is no longer the job's
-        told_apart = use and gpu.memory
-        return GpuState.UNKNOWN if not told_apart else GpuState.WORKS if figures.memory else GpuState.SPINS
-    if figures.memory or gpu.power >= _HIGH_POWER:
-        return GpuState.WORKS
-    return GpuState.SPINS if 0 < gpu.power < _LOW_POWER else GpuState.UNKNOWN
+    if gpu.memory or gpu.power >= _HIGH_POWER:
+        # What a card states as the memory traffic of one process is only its share of the whole, by time.
+        return GpuState.UNKNOWN if gpu.shared else GpuState.WORKS
+    return GpuState.SPINS if 0 < gpu.power < _LOW_POWER and (use or not gpu.shared) else GpuState.UNKNOWN

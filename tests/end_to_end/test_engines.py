@@ -1,9 +1,12 @@
 """Real vLLM and SGLang, on the CPU and with only loopback."""
 
+import os
 import shlex
+import time
 
+import psutil
 import pytest
-from lab import ENGINES, PROFILE
+from lab import ENGINES, PROFILE, wait_until
 
 pytestmark = pytest.mark.recorded
 LIGHT = [*PROFILE, "-t", "cuda,nvtx"]
@@ -28,3 +31,27 @@ def test_profile_captures_the_load_of_an_engine_and_ends_it_cleanly(lab, name):
     print(ran.out[-3000:], ran.err[-3000:])
     assert (ran.code, lab.reports(), lab.bundles(), lab.strays()) == (0, ["r.nsys-rep"], [], [])
     assert ("POST /v1/completions" in ran.out + ran.err, "crashed" in ran.out + ran.err) == (True, False)
+
+
+@pytest.mark.parametrize(("name", "worker"), [("vllm", "VLLM::EngineCore"), ("sglang", "sglang::scheduler")])
+def test_attach_to_an_engine(lab, name, worker):
+    """Idle, loaded, and blocked in a step."""
+    up = lab.cwd / "up"
+    line = f"{shlex.join(lab.engine(name))} & until ask 2>/dev/null; do sleep 1; done; touch up"
+    line += "; until test -e load; do sleep 0.2; done; while ask 200; do :; done; wait"
+    job = lab.start_until(["sh", "-c", line], lambda _: True)
+    wait_until(up.exists, 300)
+    (server,) = (one for one in psutil.Process(job.pid).children() if one.name() != "sleep" and one.children())
+    lab.prefix = ["nsenter", *(["--preserve-credentials", "-U"] if os.getuid() else []), "-n", "-t", str(job.pid)]
+    time.sleep(3)
+    idle = lab.attach(server.pid)
+    (lab.cwd / "load").touch()
+    time.sleep(2)
+    loaded = lab.attach(server.pid)
+    (lab.cwd / "fault").write_text("queue")
+    time.sleep(3)
+    blocked = lab.attach(server.pid)
+    assert [answer["verdict"] for answer in (idle, loaded, blocked)] == ["healthy", "healthy", "hang"]
+    assert ("is idle" in idle["summary"], "idle" in loaded["summary"]) == (True, False)
+    assert any(lead["who"].startswith(worker) for lead in idle["threads"])
+    assert (worker in blocked["summary"], "a request has waited" in blocked["summary"]) == (True, True)
