@@ -13,7 +13,7 @@ import pytest
 import replay
 from lab import DATA, ids, members, need
 
-from nsysdoc.bundle import format, redact
+from nsysdoc.bundle import format, redact, upgrade
 from nsysdoc.bundle.format import Packing
 from nsysdoc.bundle.read import read
 from nsysdoc.bundle.write import write_bundle
@@ -22,6 +22,7 @@ from nsysdoc.errors import BundleError
 from nsysdoc.experiment.verdict import diagnose
 from nsysdoc.model.command import Command
 from nsysdoc.model.record import Host, Record, Source
+from nsysdoc.render.stacks import of_all_threads
 
 HEADER = "I10:00:00:000|quadd_daemon|PID 7|TID 7|main.cpp:1[f]:"
 LEAKY_APP = """import base64, json, os, subprocess, sys, urllib.parse
@@ -199,7 +200,12 @@ def test_there_is_a_sample_of_every_format():
 @pytest.mark.parametrize("path", sorted(DATA.glob("bundle-format-*")), ids=lambda path: path.name)
 def test_a_released_bundle_opens_whole_and_gives_its_answer(path):
     files, record = members(path), read(path).record
-    assert holds(json.loads(msgspec.json.encode(record)), json.loads(files["record.json"]))
+    is_2 = json.loads(files["manifest.json"])["format"] == 2
+    stored = upgrade.record_of_format_2(files["record.json"]) if is_2 else files["record.json"]
+    assert holds(json.loads(msgspec.json.encode(record)), json.loads(stored))
+    for number, trial in enumerate(record.trials, 1):
+        written = files.get(f"trials/{number:02}/stacks.txt", b"").decode()
+        assert set(written.splitlines()) <= set(of_all_threads(trial).splitlines())
     then, now = json.loads(files["answer.json"]), diagnose(record, default_settings())
     assert (now.verdict, now.phase, list(now.culprits)) == (then["verdict"], then["phase"], then["culprits"])
     assert [finding.id for finding in now.findings] == ids(then)

@@ -156,7 +156,7 @@ def test_of_many_sessions_the_stuck_one_is_named():
 def test_a_look_at_a_program_that_is_dying_of_the_signal_does_not_erase_where_it_stood():
     trial = replay.record_of("an-app-that-deadlocks-by-itself-has-its-stack-recorded").trials[0]
     *samples, last = (one for one in trial.recording.samples if one.number <= trial.recording.events[0].snapshot)
-    dying = replace(last.look, processes=tuple(replace(process, threads=()) for process in last.look.processes))
+    dying = tuple(replace(process, threads=()) for process in last.processes)
     signalled = replace(trial.recording.events[0], action=Action.INTERRUPTED)
-    recording = replace(trial.recording, samples=(*samples, replace(last, look=dying)), events=(signalled,))
+    recording = replace(trial.recording, samples=(*samples, replace(last, processes=dying)), events=(signalled,))
     assert replayed(replace(trial, recording=recording)).standstill.places == trial.standstill.places != ()

@@ -61,10 +61,46 @@ TRICKLE = """
     link = listener.accept()[0]; listener.close(); link.settimeout(60); peers.begun()
     link.makefile("rb").read()
 """
+CIRCLE = """
+    index, store = threading.Lock(), threading.Lock()
+    def evict():
+        with store:
+            time.sleep(0.2)
+            with index: pass
+    def insert():
+        with index:
+            time.sleep(0.2)
+            with store: pass
+    for work in (evict, insert): threading.Thread(target=work).start()
+    time.sleep(0.4); peers.begun()
+"""
+SILENT_PEER = """
+    import subprocess
+    listener = socket.create_server(("127.0.0.1", 0)); address = listener.getsockname()
+    subprocess.run(["setsid", "-f", "sleep", "60"], pass_fds=[listener.fileno()]); listener.close()
+    def ask():
+        link = socket.create_connection(address); peers.begun(); link.recv(1)
+"""
 # The source, the number of ranks, and the ranks, function and wait of each group in order.
 STUCK = {
     "deadlock-with-heartbeat": (HEARTBEAT + DEADLOCK + "    load()", 0, [([], "load", "lock")]),
-    "event-never-set": (HEARTBEAT + "    peers.begun(); threading.Event().wait()", 0, [([], "<module>", "event")]),
+    "event-never-set": ("    peers.begun(); threading.Event().wait()", 0, [([], "<module>", "event")]),
+    "own-file-lock": (
+        "    import fcntl; held = open('lock', 'w'); fcntl.flock(held, fcntl.LOCK_EX); peers.begun()\n"
+        "    fcntl.flock(open('lock'), fcntl.LOCK_EX)",
+        0,
+        [([], "<module>", "file lock")],
+    ),
+    "starved-rank-beside-metrics": (
+        HEARTBEAT + RANK_1.format("queue.Queue().get()"),
+        2,
+        [([1], "first", "queue"), ([0], "<module>", "barrier")],
+    ),
+    "side-threads-in-a-circle": (
+        CIRCLE + f"    if __name__ == '__main__':\n        {COMPUTES}",
+        0,
+        [([], "evict", "lock"), ([], "insert", "lock")],
+    ),
     "joined-thread": (
         DEADLOCK + "    thread = threading.Thread(target=load); thread.start(); thread.join()",
         0,
@@ -116,6 +152,12 @@ HEALTHY = {
         "    threading.Thread(target=produce).start(); peers.begun()\n    for _ in iter(items.get, None): pass",
         0,
     ),
+    "printing-loop": ("    peers.begun()\n    while True: print('item', flush=True); time.sleep(0.2)", 0),
+    "server-in-a-thread": (
+        SERVER
+        + "    thread = threading.Thread(target=server.serve_forever); thread.start(); peers.begun(); thread.join()",
+        0,
+    ),
     "idle-server": (
         HEARTBEAT + SERVER + "    import concurrent.futures as f; pool = f.ThreadPoolExecutor(); pool.submit(int)\n"
         "    threading.Thread(target=lambda: queue.SimpleQueue().get()).start(); peers.begun(); server.serve_forever()",
@@ -135,10 +177,17 @@ UNCLEAR = {
         0,
     ),
     "file-lock": (
-        "    import fcntl; held = open('lock', 'w'); fcntl.flock(held, fcntl.LOCK_EX); peers.begun()\n"
-        "    fcntl.flock(open('lock'), fcntl.LOCK_EX)",
+        "    import fcntl, subprocess; subprocess.run(['setsid', '-f', 'flock', 'lock', 'sleep', '60'])\n"
+        "    time.sleep(0.5); peers.begun(); fcntl.flock(open('lock'), fcntl.LOCK_EX)",
         0,
     ),
+    "event-beside-a-sleeper": (HEARTBEAT + "    peers.begun(); threading.Event().wait()", 0),
+    "queue-beside-a-metrics-port": (
+        SERVER + "    threading.Thread(target=server.serve_forever).start(); peers.begun(); queue.Queue().get()",
+        0,
+    ),
+    "slow-upload": (SILENT_PEER + "    import concurrent.futures as f; f.ThreadPoolExecutor().submit(ask).result()", 0),
+    "event-loop-asleep": ("    import asyncio; peers.begun(); asyncio.run(asyncio.sleep(600))", 0),
     "long-call": ("    import hashlib; peers.begun(); hashlib.pbkdf2_hmac('sha256', b'', b'', 10**9)", 0),
     "sleeping-rank": (RANK_1.format("time.sleep(600)"), 2),
     "timer-will-come": (
@@ -188,6 +237,8 @@ def test_stuck(lab, name):
 def test_not_stuck(lab, name):
     answer = lab.attach(running(lab, job(lab, *HEALTHY[name])).pid)
     assert (answer["verdict"], answer["stuck"]) == ("healthy", [])
+    assert {lead["file"] for lead in answer["threads"]} == {"main.py"}
+    assert b"(main.py:" in members(lab.cwd / answer["bundle"])["trials/01/stacks.txt"]
 
 
 @pytest.mark.parametrize("name", UNCLEAR)
@@ -209,7 +260,7 @@ def test_attach_by_one_rank_sees_the_whole_job_and_each_nsys(lab):
     wait_until(lambda: len(ranks()) == 3)
     time.sleep(1)
     ran = lab.nsysdoc("attach", "--salvage", ranks()[0].pid)
-    assert "your job hangs under nsys: rank 1 is in another collective than ranks 0, 2" in ran.out
+    assert "your job hangs: rank 1 is in another collective than ranks 0, 2" in ran.out
     assert ran.out.splitlines()[2].split()[:6] == ["rank", "1", "main.py:8", "in", "save", "peers.barrier()"]
     assert sorted(path.name for path in lab.cwd.glob("*.nsys-rep")) == ["r0.nsys-rep", "r1.nsys-rep", "r2.nsys-rep"]
 
@@ -239,9 +290,42 @@ def test_a_job_that_sticks_only_when_traced_is_bisected(lab):
 
 
 def test_a_poll_that_is_never_answered(lab):
-    source = "    while not os.path.exists('go'):\n        print('waiting', time.time()); time.sleep(0.1)"
-    answer = lab.diagnose(*LIGHT, *job(lab, source), options=shortened(lab, "quiet: 4"))
-    assert (answer["verdict"], groups(answer)) == ("app-problem", [([], "<module>", "poll loop")])
+    """Only the user knows that what it prints is no progress."""
+    source = "    while not os.path.exists('go'):\n        print('waiting', time.time()); time.sleep(0.5)"
+    answer = lab.diagnose(*LIGHT, *job(lab, source), options=[*shortened(lab, "quiet: 4"), "--progress", "^step"])
+    assert (answer["verdict"], answer["threads"][0]["file"]) == ("app-problem", "main.py")
+
+
+@pytest.mark.parametrize("guard", [["watch"], LIGHT[1:]], ids=["watch", "profile"])
+def test_progress_is_what_the_user_says(lab, guard):
+    source = """
+    for step in range(12):
+        print("step", step); time.sleep(0.5)
+    while True:
+        print("retrying"); time.sleep(0.2)
+    """
+    dashes = ["--"] * (guard == ["watch"])
+    ran = lab.nsysdoc(*guard, "--timeout", "4", "--progress", r"^step \d+$", *dashes, *job(lab, source))
+    assert (ran.code, "step 11" in ran.out, "has printed no progress" in ran.err, lab.strays()) == (124, True, True, [])
+
+
+def test_a_pattern_that_is_none_is_refused(lab):
+    ran = lab.nsysdoc("watch", "--progress", "(", "--", "touch", "ran")
+    assert (ran.code, "--progress" in ran.err, (lab.cwd / "ran").exists()) == (2, True, False)
+
+
+def test_attach_says_what_is_waited_for_and_looks_for_as_long_as_it_is_asked(lab):
+    answer = lab.attach(running(lab, job(lab, SILENT_PEER + "    ask()")).pid, "--observe", "9")
+    assert answer["stuck"][0]["waits_for"].startswith("an answer from 127.0.0.1:")
+    assert (answer["verdict"], answer["trials"][0]["seconds"] >= 9) == ("inconclusive", True)
+
+
+def test_tasks_that_wait_for_each_other_are_a_hang(lab):
+    source = (
+        "    import asyncio\n    async def main(): peers.begun(); await asyncio.Event().wait()\n    asyncio.run(main())"
+    )
+    answer = lab.diagnose(*LIGHT, *job(lab, source))
+    assert (answer["verdict"], groups(answer)) == ("app-problem", [([], "<module>", "event loop")])
 
 
 def test_one_long_call_with_and_without_nsys(lab):

@@ -28,10 +28,9 @@ def python_frames(pid: int, raw: Sequence[dict[str, Any]]) -> tuple[Frame, ...]:
     past_own = False
     for entry in raw[:MAX_FRAMES]:
         path, line, function = entry["filename"], entry["line"], entry["name"].rpartition(".")[2]
-        origin, name = _origin(pid, path)
+        origin, name = _origin(pid, path, entry.get("short_filename") or os.path.basename(path))
         shown = not frames or (origin is Origin.OWN and not past_own)
         source, holds = _read(_reachable(pid, path), line) if shown or origin is Origin.OWN else ("", ())
-        name = name or entry.get("short_filename") or os.path.basename(path)
         frames.append(Frame(function, name, line, origin, source if shown else "", holds * (origin is Origin.OWN)))
         past_own |= origin is Origin.OWN
         if function == "_bootstrap" and origin is Origin.PYTHON:  # beyond this, a forked worker has its parent's frames
@@ -39,7 +38,7 @@ def python_frames(pid: int, raw: Sequence[dict[str, Any]]) -> tuple[Frame, ...]:
     return tuple(frames)
 
 
-def _origin(pid: int, path: str) -> tuple[Origin, str]:
+def _origin(pid: int, path: str, short: str) -> tuple[Origin, str]:
     """And a package's file by its path from the package on. An engine's image may run it from a checkout."""
     if installed := _PACKAGE.findall(path):
         return Origin.PACKAGE, path.rpartition(installed[-1])[2]
@@ -47,7 +46,15 @@ def _origin(pid: int, path: str) -> tuple[Origin, str]:
         checkout, found, rest = path.rpartition(f"/{engine}/")
         if found and _lines(_reachable(pid, f"{checkout}/{engine}/__init__.py")):
             return Origin.PACKAGE, f"{engine}/{rest}"
-    return Origin.PYTHON if _PYTHON.search(path) else Origin.OWN, ""
+    if "/" in short and _holds_packages(_reachable(pid, path.removesuffix(short))):
+        return Origin.PACKAGE, short
+    return Origin.PYTHON if _PYTHON.search(path) else Origin.OWN, short
+
+
+@lru_cache(64)
+def _holds_packages(folder: str) -> bool:
+    """As after `pip install --target`."""
+    return bounded(lambda: any(name.endswith(".dist-info") for name in os.listdir(folder)), 1.0, False)
 
 
 def native_names(raw: Sequence[Sequence[str]]) -> tuple[str, ...]:

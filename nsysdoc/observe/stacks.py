@@ -32,6 +32,7 @@ class StackProbe:
         self._outside: set[str] = set()
         self._looks = 0
         self._failed: set[int] = set()
+        self._needed: set[int] = set()  # the processes whose stacks it has taken to see that all is well
         # What the native read in this standstill showed, by thread, or why it showed nothing, by process.
         self._native: dict[int, tuple[str, ...]] | None = None
         self._obstacles: dict[int, Obstacle] = {}
@@ -55,7 +56,9 @@ class StackProbe:
         self._looks += 1
         at_leisure = progress.is_calm and not last_chance and self._looks % _HELPERS_EVERY > 0
         members, ranks = self._members.of(sample.living(Role.APP)[:MAX_PROCESSES], afresh=not at_leisure)
-        skipped = _helpers(progress) if at_leisure else set()
+        self._needed |= {thread.process.pid for path in progress.paths.values() for thread in path.threads}
+        self._needed &= {member.pid for member in members}
+        skipped = set(progress.waits.job.processes) - self._needed if at_leisure and progress.waits else set()
         processes, whole = self._read(members, skipped, [one.pid for one in sample.living(*NSYS_ROLES)])
         still = None if progress.is_calm else progress.still
         if still is None or still.first.number != self._standstill:
@@ -114,12 +117,6 @@ class StackProbe:
             return process
         named = tuple(replace(thread, native=(self._native or {}).get(thread.tid, ())) for thread in process.threads)
         return replace(process, threads=named, obstacle=process.obstacle or self._obstacles.get(process.pid))
-
-
-def _helpers(progress: Progress) -> set[int]:
-    """The processes whose stacks were not needed to see that all is well."""
-    needed = {thread.process.pid for path in progress.paths.values() for thread in path.threads}
-    return set(progress.waits.job.processes) - needed if progress.waits else set()
 
 
 def _needs_native(thread: SeenThread) -> bool:

@@ -57,7 +57,9 @@ class JobThreads:
             thread
             for pid, threads in self.of_process.items()
             for thread in threads[:1]
-            if pid in pids or engine_part(thread.now, "loops") or thread.stands_in(tuple(known().rank_arguments))
+            if pid in pids
+            or thread.stands_in(tuple(known().rank_arguments))
+            or any(engine_part(one, "loops") for one in (thread.now, thread.before) if one)  # a reading may fail
         ]
 
     @cached_property

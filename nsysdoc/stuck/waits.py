@@ -78,7 +78,8 @@ class Waits:
             for other in (other for other in (*awaited.certain, *awaited.possible) if other not in reached):
                 reached[other] = reached[thread] and other in awaited.certain
                 queue.append(other)
-        if lead.in_step or any(t.doing.activity in (Activity.LOCK, Activity.STOPPED) for t in reached):
+        owes = lead.doing.activity is Activity.IDLE and len(reached) > 1
+        if owes or lead.in_step or any(t.doing.activity in (Activity.LOCK, Activity.STOPPED) for t in reached):
             ends = [end for end in ends if end is not End.IDLE]
         if lead.doing.activity is Activity.COLLECTIVE:  # ranks share no terminal at which one could be answered
             ends = [end for end in ends if end is not End.PROMPT]
@@ -97,7 +98,11 @@ class Waits:
             return Awaited()
         if activity is Activity.IDLE:
             owes = unanswered(thread) > _OWED_AFTER
-            return Awaited((), self._may_help(thread), [End.OUTSIDE]) if owes else Awaited(ends=[End.IDLE])
+            return (
+                Awaited(self._peers(thread), self._may_help(thread), [End.OUTSIDE])
+                if owes
+                else Awaited(ends=[End.IDLE])
+            )
         if process.is_python and not any(one.frames for one in process.threads):
             return Awaited((), self._mains(job.children(process.pid)), [End.COMPUTING if thread.hot else End.UNSEEN])
         if activity in (Activity.COLLECTIVE, Activity.GPU):
@@ -130,7 +135,8 @@ class Waits:
     def _unknown(self, thread: SeenThread) -> Awaited:
         """A queue, an event, a lock or a native call, of which the kernel does not know who could end it."""
         job, process, (activity, waits_in, is_native) = self.job, thread.process, thread.doing
-        is_plain = process.rank is None and not thread.in_step and activity is not Activity.LOCK
+        in_step = job.of_process[process.pid][0].in_step
+        is_plain = process.rank is None and not in_step and activity is not Activity.LOCK
         shared = is_native or thread.now.wait is Wait.SHARED_LOCK
         near = [process.pid, *job.descendants(process.pid) * (activity is not Activity.LOCK)]
         helpers = self._may_help(thread, job.processes if shared else near)

@@ -6,7 +6,7 @@ import time
 
 import psutil
 import pytest
-from lab import ENGINES, PROFILE, wait_until
+from lab import ENGINES, NSYSDOC, PROFILE, wait_until
 
 pytestmark = pytest.mark.recorded
 LIGHT = [*PROFILE, "-t", "cuda,nvtx"]
@@ -55,3 +55,16 @@ def test_attach_to_an_engine(lab, name, worker):
     assert ("is idle" in idle["summary"], "idle" in loaded["summary"]) == (True, False)
     assert any(lead["who"].startswith(worker) for lead in idle["threads"])
     assert (worker in blocked["summary"], "a request has waited" in blocked["summary"]) == (True, True)
+
+
+def test_a_worker_that_is_killed_is_named_and_the_load_is_not_blamed(lab):
+    load = "ask; touch up; while ask 200; do :; done; exit 1"
+    running = lab.start_until([*NSYSDOC, *LIGHT, "--load", load, "-o", "r", *lab.engine("sglang")], lambda _: True)
+    wait_until((lab.cwd / "up").exists, 300)
+    time.sleep(2)
+    (scheduler,) = (one for one in lab.strays() if one.cmdline()[:1] == ["sglang::scheduler"])
+    scheduler.kill()
+    running.wait(200)
+    printed = (lab.root / "printed").read_text()
+    assert "✗ your server has lost a process: sglang::scheduler" in printed
+    assert "The load command" not in printed

@@ -5,6 +5,7 @@ from msgspec.structs import replace
 
 from nsysdoc.config import default_settings
 from nsysdoc.faults.core.detector import StallDetector
+from nsysdoc.model.process import Role
 from nsysdoc.model.trial import StopReason
 
 
@@ -12,13 +13,14 @@ def first_stop(faults_in_second):
     """The second at which a watch with a look in every second would end, and why."""
     samples = replay.record_of("one-long-call-with-and-without-nsys").trials[0].recording.samples
     sample = [one for one in samples if one.look][-1]
-    (process,) = sample.look.processes
+    (process,) = sample.having(Role.APP)
     main, *others = process.threads
     detector = StallDetector(default_settings().limits.criteria())
     for second in range(200):
         main = replace(main, cpu=main.cpu + 1, faults=main.faults + faults_in_second(second))
-        look = replace(sample.look, number=second, processes=(replace(process, threads=(main, *others)),))
-        if stop := detector.see(replace(sample, at=float(second), number=second, look=look)).stop:
+        look = replace(sample.look, number=second)
+        processes = (replace(process, threads=(main, *others)),)
+        if stop := detector.see(replace(sample, at=float(second), number=second, look=look, processes=processes)).stop:
             return second, stop.reason
     return None
 

@@ -1,0 +1,28 @@
+"""Recordings from an H200, each beside what was staged there."""
+
+import pytest
+import replay
+
+from nsysdoc.config import default_settings
+from nsysdoc.experiment.verdict import diagnose
+
+# The verdict, who holds the job up and where, and a word about the GPU.
+STAGED = {
+    "gpu-vllm": ("healthy", "", "", ""),  # idle
+    "gpu-vllm-2": ("healthy", "", "", ""),  # loaded
+    "gpu-vllm-3": ("hang", "VLLM::EngineCore", "long_kernel", "spinning"),
+    "gpu-vllm-4": ("hang", "VLLM::EngineCore", "take_twice", "idle"),
+    "gpu-work-on-one-line-is-no-hang": ("healthy", "", "", ""),
+    "gpu-beside-a-busy-job-spinning-kernel": ("inconclusive", "python", "spinning_kernel", "another job"),
+    "gpu-beside-a-busy-job-one-line": ("inconclusive", "python", "one_line", "another job"),
+    "gpu-attach-names-the-hang-nccl-skips": ("hang", "rank 1", "next_batch", "spinning"),
+}
+
+
+@pytest.mark.parametrize("name", STAGED)
+def test_the_answer_is_what_was_staged(name):
+    verdict, who, function, gpu = STAGED[name]
+    answer = diagnose(replay.record_of(name), default_settings())
+    assert (answer.verdict, gpu in answer.stuck_context.get("GPU", "")) == (verdict, True)
+    assert [(one.who[: len(who)], one.function) for one in answer.stuck[:1]] == [(who, function)] * bool(who)
+    assert ("is idle" in answer.summary) == (name == "gpu-vllm")
