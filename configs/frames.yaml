@@ -4,8 +4,10 @@
 # It waits for other ranks, however hot it spins.
 collectives: [all_reduce*, allreduce*, all_gather*, allgather*, reduce_scatter*, all_to_all*, alltoall*, barrier,
               monitored_barrier, bcast, broadcast_object*, gather_object, scatter_object*, init_process_group, new_group,
-              rendezvous, sync_global_devices, wait_for_everyone]
-# The same, but only in a file whose path has one of the words below, or when called on such an object.
+              rendezvous, next_rendezvous, sync_global_devices, wait_for_everyone]
+# Ranks wait in these to find each other. They ask and complain all the while, which is no advance.
+rendezvous: [init_process_group, rendezvous, next_rendezvous, _create_c10d_store]
+# The same as a collective, but only in a file whose path has one of the words below, or when called on such an object.
 collectives_by_context: [broadcast, gather, scatter, reduce, send, recv, wait]
 collective_contexts: [distributed, dist, comm, comm_world, nccl, mpi, hvd, horovod]
 native_collectives: [c10d::*, gloo::*, MPI_*, PMPI_*, ompi_*, MPIR_*, nccl*, bootstrap*, nvshmem*]
@@ -16,6 +18,8 @@ native_gpu: [cuCtxSynchronize*, cuStreamSynchronize*, cuEventSynchronize*, cudaD
              cudaEventSynchronize*, cuMemcpy*, cudaMemcpy*, cuLaunchKernel*, cudaLaunchKernel*, cuGraphLaunch*, cuMemFree*]
 
 locks: [acquire, __enter__]
+# The files of libraries that wait for a lock file by asking again and again.
+lock_polls: ["*filelock/*", torch/utils/file_baton.py]
 native_locks: [pthread_mutex_lock, pthread_rwlock_*, pthread_spin_lock, lock_PyThread_acquire_lock, rlock_acquire]
 # A thread that is hot inside a function with one of these words in its name spins while it waits.
 native_spins: [wait, spin, barrier, synchronize]

@@ -325,7 +325,11 @@ def test_tasks_that_wait_for_each_other_are_a_hang(lab):
         "    import asyncio\n    async def main(): peers.begun(); await asyncio.Event().wait()\n    asyncio.run(main())"
     )
     answer = lab.diagnose(*LIGHT, *job(lab, source))
-    assert (answer["verdict"], groups(answer)) == ("app-problem", [([], "<module>", "event loop")])
+    assert (answer["verdict"], groups(answer)) == (
+        "app-problem",
+        [([], "main", "event"), ([], "<module>", "event loop")],
+    )
+    assert ids(answer)[0] == "tasks-all-wait"
 
 
 def test_one_long_call_with_and_without_nsys(lab):
@@ -369,7 +373,7 @@ def test_the_helper_for_yama_leaves_the_users_sitecustomize_in_place(tmp_path):
 
     (tmp_path / "sitecustomize.py").write_text("MINE = 1")
     show = "import sitecustomize, sys; print(sitecustomize.MINE, sum('open_stacks' in folder for folder in sys.path))"
-    env = with_open_stacks({"PYTHONPATH": str(tmp_path)})
+    env = with_open_stacks({"PYTHONPATH": str(tmp_path)}, tmp_path)
     assert subprocess.check_output([sys.executable, "-c", show], env=env, stderr=subprocess.STDOUT) == b"1 0\n"
 
 

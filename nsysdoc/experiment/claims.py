@@ -139,7 +139,12 @@ def rule_confidence(match: Match, fault: Trial, experiment: Experiment, *, remed
     have settled. That nsys does not get on within a time limit never shows that it would not have."""
     if match.sign.mechanism_seen and not match.rule.reported:
         repeated = experiment.same_without_nsys or (experiment.conclusive and remedy_helped)
-        lasting = fault.stall is None or fault.stall.proven or (repeated and not only_timed_out(fault))
+        lasting = (
+            fault.stall is None
+            or fault.stall.proven
+            or match.rule.names_hang
+            or (repeated and not only_timed_out(fault))
+        )
         guessed = "suspect" in match.sign.values and not experiment.cured
         return Confidence.CONFIRMED if lasting and not guessed else Confidence.LIKELY
     doubtful = match.rule.reported or match.rule.hearsay or experiment.by_chance

@@ -54,7 +54,9 @@ class FaultFindings:
         self._history, self._fault, self._trial = history, fault, fault.trial
         self._blamed = self._names((*fault.cure, *fault.fewest_flags, *fault.other_cure))
         rated = (self._rate(match) for match in history.matches(fault.trial) if not self._refuted(match))
-        standing = sorted(rated, key=lambda one: list(Confidence).index(one.confidence))
+        standing = sorted(
+            rated, key=lambda one: (not one.match.rule.names_hang, list(Confidence).index(one.confidence))
+        )
         self._causes = [one for one in standing if one.match.rule.explains]
         self._notes = [one for one in standing if not one.match.rule.explains]
 
@@ -85,7 +87,8 @@ class FaultFindings:
     def _named(self) -> Account:
         (match, confidence), *others = self._causes
         cure = self._fault.cure
-        if cure and confidence is not Confidence.CONFIRMED and not self._helped(match):  # it saw only a consequence
+        only_a_consequence = match.rule.names_hang or confidence is not Confidence.CONFIRMED
+        if cure and only_a_consequence and not self._helped(match):
             return Account([self._unnamed([]), as_finding(match, confidence)], self._blamed, True)
         removed = [change for change in cure if change.edit in _TAKES_AWAY]
         suspects = " and ".join(change.value or changes.culprit(change, self._history.record) for change in removed)

@@ -4,6 +4,8 @@ import math
 import re
 from functools import cached_property
 
+from msgspec.structs import replace
+
 from nsysdoc.config import Settings
 from nsysdoc.experiment import claims
 from nsysdoc.experiment.outcome import command_of, control_of, is_nsys_doing, outcome
@@ -100,6 +102,8 @@ class History:
         )
         seen = (trial.standstill for trial in (subject, *alike) if trial and trial.standstill)
         best = next((one for one in seen if not one.obstacle), subject.standstill)
+        tasks = self.control.tasks if self.control and verdict is Verdict.APP_PROBLEM else ()
+        best = replace(best, places=(*tasks, *best.places))
         return best if best.places and (subject.stall or best.seconds >= 1) else None
 
     @property

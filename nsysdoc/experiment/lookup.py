@@ -50,14 +50,18 @@ class Trials:
         return 0 if alone or self.history.cannot_run_again else self._scope.max_runs - self.history.app_runs
 
     def timed(self, plan: Plan) -> Plan:
-        refused = any(t.standstill and t.standstill.obstacle is Obstacle.REFUSED for t in self.history.record.trials)
+        seen = [trial.standstill for trial in self.history.record.trials if trial.standstill]
+        refused = any(one.obstacle is Obstacle.REFUSED for one in seen)
+        has_tasks = plan.is_control and any(place.waits_in == "event loop" for one in seen for place in one.places)
         early = (
             plan.stand_in
             and plan.against
             and not plan.row
             and not self.history.record.trials[plan.against - 1].app_started
         )
-        return replace(plan, limits=timeouts.limits_for(self.history, plan), brief=bool(early), opens_stacks=refused)
+        return replace(
+            plan, limits=timeouts.limits_for(self.history, plan), brief=bool(early), opens_stacks=refused or has_tasks
+        )
 
     def side_by_side(self, fault: Trial, plans: Sequence[Plan]) -> None:
         """Runs that share a TMPDIR would see each other at its lock, and that would look like another fault."""

@@ -119,7 +119,8 @@ class _Search:
             flags_matter, stand_in = self._without_app_and_flags(fault)
         # No change can be credited with the end of a fault that may have come by chance.
         certain = stand_in or any(
-            match.sign.mechanism_seen or match.rule.stated or match.sign.hopeless for match in matches
+            (match.sign.mechanism_seen and not match.rule.names_hang) or match.rule.stated or match.sign.hopeless
+            for match in matches
         )
         if not certain and not self._comes_back(fault):
             return

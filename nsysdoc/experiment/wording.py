@@ -1,5 +1,7 @@
 """Trials in plain words."""
 
+import re
+
 from nsysdoc.experiment.history import History
 from nsysdoc.faults.lost_processes import NSYS_STOPPED
 from nsysdoc.model.answer import Row
@@ -56,7 +58,7 @@ def headline(history: History, trial: Trial) -> str:
         case Verdict.CRASH | Verdict.FAILURE:
             return _bad_ending(trial, when, by_app=phase is Phase.APP_RUN and (trial.exit_code or 0) > 0)
         case Verdict.INCONCLUSIVE:
-            return _inconclusive(trial, history.standstill)
+            return _inconclusive(trial, history.standstill, _cause(history, trial))
     return _HEADLINES[verdict]
 
 
@@ -64,7 +66,7 @@ def _stuck(history: History, trial: Trial, standstill: Standstill, verdict: Verd
     """nsys is named only where a run without it has been seen."""
     how = ", with and without nsys" if verdict is Verdict.APP_PROBLEM else " under nsys" * bool(history.control)
     tried = verdict is Verdict.HANG and history.record.source is not Source.ATTACH
-    stage, why = trial.serving and trial.serving.stage, reason(standstill.places)
+    stage, why = trial.serving and trial.serving.stage, _cause(history, trial) or reason(standstill.places)
     what = "your job hangs"
     if stage and stage is not Stage.DONE:
         what = "your server hangs " + ("before it is ready" if stage is Stage.STARTING else "on a request")
@@ -75,6 +77,13 @@ def _stuck(history: History, trial: Trial, standstill: Standstill, verdict: Verd
     elif standstill.unanswered:
         what, why = "your server hangs", f"a request has waited {standstill.unanswered:.0f} s, and {why}"
     return f"{what}{how}: {why}{_seen_after(trial) * tried}"
+
+
+def _cause(history: History, trial: Trial) -> str:
+    """As the end of a sentence."""
+    match = next((match for match in history.matches(trial) if match.rule.names_hang), None)
+    title = match.rule.title.format(**match.sign.values) if match else ""
+    return re.sub(r"^(The|This|Every|A)\b", lambda word: word[0].lower(), title)
 
 
 def _when(phase: Phase) -> str:
@@ -118,7 +127,7 @@ def _bad_ending(trial: Trial, when: str, *, by_app: bool) -> str:
     return f"your program {ending} under nsys" if by_app else f"nsys {ending} {when}"
 
 
-def _inconclusive(trial: Trial, standstill: Standstill | None) -> str:
+def _inconclusive(trial: Trial, standstill: Standstill | None, cause: str) -> str:
     if trial.cut_short:
         return f"there is no answer yet: the run was stopped {trial.phase.when}"
     if trial.serving and trial.serving.failure:
@@ -129,7 +138,7 @@ def _inconclusive(trial: Trial, standstill: Standstill | None) -> str:
         return f"there was no report to check after {trial.seconds:.0f} s"
     if trial.snapshot and trial.snapshot.sessions and not trial.snapshot.living(Role.APP, Role.CLI):
         return "nsys's background agent runs, but no program runs under it"
-    seen = reason(standstill.places) if standstill else f"no progress was seen in {trial.seconds:.0f} s"
+    seen = cause or reason(standstill.places) if standstill else f"no progress was seen in {trial.seconds:.0f} s"
     owed = f"a request has waited {standstill.unanswered:.0f} s, and " if standstill and standstill.unanswered else ""
     return f"cannot tell whether it is slow or stuck: {owed}{seen}"
 

@@ -40,11 +40,12 @@ _MEANING: dict[End, tuple[str | StopReason, str]] = {
     End.DEADLOCK: (DEADLOCK, "proof"),
 }
 _ADVICE = {
-    Activity.EXITED: "Find out why that rank ended early: look at its output.",
+    Activity.EXITED: "Find out why that rank is not running: look at its output.",
     Activity.STOPPED: "`kill -CONT PID` resumes it.",
     Activity.LOCK: "Find who holds that lock. Threads must take locks in the same order, and a fork copies a held one.",
     Activity.COLLECTIVE: "Every rank must call the same collectives, in the same order.",
-    Activity.GPU: "A kernel before that line has not ended. CUDA_LAUNCH_BLOCKING=1 shows which line launched it.",
+    Activity.GPU: "A kernel before that line has not ended. In a job without nsys, `nsysdoc attach --pause` names it "
+    "if cuda-gdb is installed. CUDA_LAUNCH_BLOCKING=1 shows which line launched it.",
 }
 _WAIT_ADVICE = {
     "queue": "Look at the thread or process that should serve that queue: it may have failed or ended.",

@@ -55,13 +55,13 @@ def python_stacks(pids: Sequence[int], wake: int) -> dict[int, Threads | Obstacl
     return found | {pid: _parsed(text) for pid, text in _run(again, _SECONDS, wake).items()}
 
 
-def whole_number(pid: int, function: str, variable: str, wake: int) -> int | None:
-    """The value of one variable of a running Python function. No other is kept."""
+def variables(pid: int, tid: int, wake: int) -> list[tuple[str, str, str]]:
+    """The function, name and value of each in one thread's Python frames, innermost first. They may be secret."""
     command = [_py_spy() or "py-spy", "dump", "--json", "--nonblocking", "--locals", "--pid", str(pid)]
     threads = _parsed(_run({pid: command}, _SECONDS, wake)[pid])
-    frames = () if isinstance(threads, Obstacle) else (frame for thread in threads for frame in thread["frames"])
-    variables = (one for frame in frames if frame["name"] == function for one in frame["locals"] or ())
-    return next((int(one["repr"]) for one in variables if one["name"] == variable and one["repr"].isdecimal()), None)
+    own = () if isinstance(threads, Obstacle) else (one for one in threads if one.get("os_thread_id") in (tid, None))
+    frames = (frame for thread in own for frame in thread["frames"])
+    return [(frame["name"], one["name"], one["repr"] or "") for frame in frames for one in frame["locals"] or ()]
 
 
 def _parsed(text: str) -> Threads | Obstacle:

@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 _SOCK_DIAG, _BY_FAMILY, _DUMP, _DONE, _HEADER = 4, 20, 0x301, 3, 16
 _ESTABLISHED, _LISTEN = 1, 10
-_TCP_INFO, _TCP_MESSAGE, _TCP_INODE_AT = 2, 72, 68
+_TCP_INFO, _TCP_MESSAGE, _TCP_UNSENT_AT, _TCP_INODE_AT = 2, 72, 60, 68
 _SILENCES_AT, _BYTES_AT = 44, 120  # in struct tcp_info
 _SHOW_PEER, _UNIX_PEER, _UNIX_MESSAGE = 4, 2, 16
 
@@ -20,6 +20,7 @@ class Traffic(NamedTuple):
     sent: int
     received: int
     unanswered: float  # seconds since the other end spoke, if it spoke last
+    unsent: int
 
 
 class UnixSocket(NamedTuple):
@@ -36,8 +37,8 @@ def tcp_traffic() -> dict[str, Traffic]:
                 since_sent, since_received = struct.unpack_from("I4xI", info, _SILENCES_AT)
                 sent, received = struct.unpack_from("QQ", info, _BYTES_AT)
                 spoke_last = received and (since_received < since_sent or not sent)
-                name = _name(message, _TCP_INODE_AT)
-                found[name] = Traffic(sent, received, since_received / 1000 if spoke_last else 0.0)
+                name, (unsent,) = _name(message, _TCP_INODE_AT), struct.unpack_from("I", message, _TCP_UNSENT_AT)
+                found[name] = Traffic(sent, received, since_received / 1000 if spoke_last else 0.0, unsent)
     return found
 
 

@@ -3,7 +3,7 @@
 import signal
 
 from nsysdoc.model.server import Serving
-from nsysdoc.model.stacks import Channel, Frame, Gpu, Launched, Look, Obstacle, Peer
+from nsysdoc.model.stacks import Channel, Clues, Frame, Gpu, Launched, Look, Obstacle, Peer
 from nsysdoc.model.terms import Frozen, Phase, Term, Wait
 from nsysdoc.model.text import OwnText, UserText
 
@@ -102,12 +102,14 @@ class Process(Frozen, frozen=True):
 
 
 class Death(Frozen, frozen=True):
-    """Of an engine's process, while the rest of the job ran on."""
+    """Of a worker, while its parent ran on."""
 
     pid: int
     name: UserText
     at: float
     exit_status: int | None = None  # as wait() would give it, if that was seen
+    parent: int = 0
+    of_engine: bool = True
 
     @property
     def ending(self) -> str:
@@ -158,7 +160,8 @@ class Sample(Frozen, frozen=True, tag="sample"):
     gpus: tuple[Gpu, ...] = ()  # like `nccl`, only asked beside a look
     nccl: tuple[Launched, ...] = ()
     nccl_lost: tuple[Peer, ...] = ()
-    deaths: tuple[Death, ...] = ()  # all so far, in order
+    clues: Clues = Clues()
+    deaths: tuple[Death, ...] = ()  # in order
     matched_at: float | None = None  # when the output last matched --progress
     number: int = 0
 

@@ -48,6 +48,8 @@ class Channel(Frozen, frozen=True):
     traffic: int = 0  # bytes, both ways
     accepted: bool = False  # a client has opened it
     unanswered: float = 0.0  # seconds since that client spoke, if it spoke last
+    unsent: int = 0  # bytes that the other end has not taken
+    unheld_for: float = 0.0  # of a lock file that nobody here holds: its age in seconds
 
 
 class Ranks(Frozen, frozen=True):
@@ -130,6 +132,46 @@ class Place(Frozen, frozen=True):
     depth: int = 0  # how far its process is below the job's first
     waits_for: UserText = ""
     in_step: bool = False  # of an engine
+    channel: Channel | None = None  # the connection or file lock that it waits on
+    holds_gil: bool = False
+    holder_waits_in: UserText = ""  # of the thread that has its lock
+    forked: bool = False  # its process has not called exec since
+
+
+class ThreadError(Frozen, frozen=True):
+    error: UserText
+    where: UserText
+
+
+class SharedMemory(Frozen, frozen=True):
+    size: int
+    free: int
+    refused: bool = False  # the job has printed that it got none
+
+
+class Meeting(Frozen, frozen=True):
+    """MASTER_ADDR, MASTER_PORT and WORLD_SIZE of a rank that waits in a rendezvous."""
+
+    rank: int
+    address: UserText
+    port: UserText
+    size: UserText
+
+
+class Kernel(Frozen, frozen=True):
+    name: UserText
+    where: UserText = ""
+
+
+class Clues(Frozen, frozen=True):
+    """What is seen of a standstill beyond its threads."""
+
+    thread_error: ThreadError | None = None
+    shared_memory: SharedMemory | None = None
+    meetings: tuple[Meeting, ...] = ()
+    kernel: Kernel | None = None  # the one that runs
+    own_name_unknown: bool = False  # the job has printed that the machine's name cannot be looked up
+    lacks_resources: bool = False  # Ray has printed so
 
 
 class Standstill(Frozen, frozen=True):
@@ -142,6 +184,7 @@ class Standstill(Frozen, frozen=True):
     gpus: tuple[Gpu, ...] = ()
     nccl: tuple[Launched, ...] = ()
     nccl_lost: tuple[Peer, ...] = ()
+    clues: Clues = Clues()
     ranks: Ranks = Ranks()
     obstacle: Obstacle | None = None
     versions: dict[OwnText, OwnText] = {}

@@ -37,7 +37,7 @@ class Plan(Frozen, frozen=True):
     limits: tuple[tuple[OwnText, float], ...] = ()  # time limits that earlier trials justify shortening
     row: OwnText = ""  # its name in NVIDIA's ladder
     brief: bool = False  # it is ended once the stand-in has started
-    opens_stacks: bool = False  # its Pythons let nsysdoc read them, as an earlier trial's could not be
+    opens_stacks: bool = False  # its Pythons let nsysdoc read them and their tasks, as an earlier trial needed
 
     @property
     def is_control(self) -> bool:
@@ -172,6 +172,7 @@ class Trial(Frozen, frozen=True):
     stacks: UserText = ""  # only in format 1: what py-spy and gdb printed
     standstill: Standstill | None = None
     leads: tuple[Place, ...] = ()  # where each stood at the last look
+    tasks: tuple[Place, ...] = ()  # of asyncio, where a later trial has asked the program for them
     death: Death | None = None  # the first of an engine's processes, in a run that then went wrong
     session: int = 0  # of a job with any number of sessions, the one that this trial is about
     agent_signal: int = 0  # what killed nsys's agent, where that was seen

@@ -76,10 +76,10 @@ class Channels:
             return Channel(descriptor, ChannelKind.LISTENER, address=local)
         if _port(remote) in self._of_nsys:
             return None
-        sent, received, unanswered = self._traffic.get(name, (0, 0, 0.0))
+        sent, received, unanswered, unsent = self._traffic.get(name, (0, 0, 0.0, 0))
         peers, accepted = self._pids(self._by_ends.get((remote, local), "")), _port(local) in self._ports
         return Channel(
-            descriptor, ChannelKind.SOCKET, peers, remote, "", sent + received, accepted, unanswered * accepted
+            descriptor, ChannelKind.SOCKET, peers, remote, "", sent + received, accepted, unanswered * accepted, unsent
         )
 
     def _lock(self, pid: int, descriptor: int, path: str) -> Channel | None:

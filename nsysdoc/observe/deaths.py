@@ -1,4 +1,4 @@
-"""The probe of the processes of an engine that die while their parent runs on."""
+"""The probe of the workers that die while their parent runs on."""
 
 from msgspec.structs import replace
 
@@ -18,14 +18,21 @@ class DeathProbe:
     def __call__(self, sample: Sample, occasion: Occasion) -> Sample:
         before = occasion.before.sample
         now = {process.pid: process for process in sample.having(Role.APP)}
-        for old in (one for one in before.living(Role.APP) if one.pid in self._workers):
+        workers = (one for one in before.living(Role.APP) if one.pid in self._workers or _is_pooled(one))
+        for old in (one for one in workers if one.state != "Z"):
             process, parent = now.get(old.pid), now.get(old.ppid)
             if (process is None or process.state == "Z") and parent and parent.state != "Z":
-                self._workers.remove(old.pid)
-                death = Death(old.pid, old.name, round(sample.at, 2), process.exit_status if process else None)
-                self._deaths = (*self._deaths, death)[:_MAX_DEATHS]
-        self._workers |= {app.pid for app in now.values() if _is_worker(app)}
+                status, of_engine = process.exit_status if process else None, old.pid in self._workers
+                deaths = (*self._deaths, Death(old.pid, old.name, round(sample.at, 2), status, old.ppid, of_engine))
+                # An engine's first loss explains the rest. A pool may let workers go all the time.
+                first = [one for one in deaths if one.of_engine][:_MAX_DEATHS]
+                self._deaths = (*first, *[one for one in deaths if not one.of_engine][-_MAX_DEATHS:])
+        self._workers = (self._workers & now.keys()) | {app.pid for app in now.values() if _is_worker(app)}
         return replace(sample, deaths=self._deaths)
+
+
+def _is_pooled(process: Process) -> bool:
+    return "python" in process.name and (process.only_forked or "--multiprocessing-fork" in process.argv)
 
 
 def _is_worker(process: Process) -> bool:

@@ -32,6 +32,11 @@ def tail(folder: Path, names: Sequence[str] = OUTPUTS) -> str:
     return "\n".join(filter(None, texts))
 
 
+def tee_copies(sample: Sample) -> list[Path]:
+    held = (path for tee in sample.having(Role.TEE) for path in proc.open_files(tee.pid).values())
+    return [Path(path) for path in held if _TEE_COPY.search(path)]
+
+
 class OutputProbe:
     """How much has been printed. Where the output is not ours to measure, it still passes through nsys-tee."""
 
@@ -53,8 +58,7 @@ class ReadyProbe:
 
     def __call__(self, sample: Sample, occasion: Occasion) -> Sample:
         if len(self._read) < len(OUTPUTS):
-            held = (path for tee in sample.having(Role.TEE) for path in proc.open_files(tee.pid).values())
-            self._read = {Path(path): 0 for path in held if _TEE_COPY.search(path)}
+            self._read = dict.fromkeys(tee_copies(sample), 0)
         self._ready = self._ready or any(map(self._matches, self._read))
         return replace(sample, ready=self._ready)
 

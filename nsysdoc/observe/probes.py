@@ -5,9 +5,11 @@ from pathlib import Path
 
 from nsysdoc.host.inherited import inherited
 from nsysdoc.observe import startup
+from nsysdoc.observe.clues import ClueProbe
 from nsysdoc.observe.cuda import CudaProbe
 from nsysdoc.observe.deaths import DeathProbe
 from nsysdoc.observe.gpu import GpuProbe
+from nsysdoc.observe.kernels import KernelProbe
 from nsysdoc.observe.nccl import NcclProbe
 from nsysdoc.observe.nvlog import NvlogProbe
 from nsysdoc.observe.pace import Pace
@@ -34,6 +36,8 @@ def standard(
         CudaProbe(),
         StackProbe(pace, wake),
         DeathProbe(),
+        ClueProbe(outputs),
         GpuProbe(inherited().environment, wake),
         NcclProbe(),
+        *([KernelProbe(inherited().environment)] if pace.may_pause else []),
     ]

@@ -13,6 +13,7 @@ from nsysdoc.model.terms import Phase
 from nsysdoc.observe import threads
 from nsysdoc.observe.channels import Channels
 from nsysdoc.observe.frames import native_names
+from nsysdoc.observe.lock_files import LockFiles
 from nsysdoc.observe.members import Members
 from nsysdoc.observe.pace import Pace
 from nsysdoc.observe.probe import Occasion
@@ -28,7 +29,7 @@ class StackProbe:
     def __init__(self, pace: Pace, wake: int) -> None:
         """A look is given up once `wake` is readable."""
         self._pace, self._wake = pace, wake
-        self._members = Members()
+        self._members, self._lock_files = Members(), LockFiles(wake)
         self._outside: set[str] = set()
         self._looks = 0
         self._failed: set[int] = set()
@@ -63,6 +64,9 @@ class StackProbe:
         still = None if progress.is_calm else progress.still
         if still is None or still.first.number != self._standstill:
             self._native, self._obstacles, self._standstill = None, {}, still.first.number if still else 0
+            self._lock_files.forget()
+        if still:
+            processes = [self._lock_files.added_to(one, {member.pid for member in members}) for one in processes]
         settled = bool(still and (last_chance or sample.at - still.first.at >= self._pace.native_after))
         paused = bool(still and settled and self._native is None and self._read_native(still.threads, processes))
         versions = self._members.versions(members) if settled or last_chance else {}
@@ -108,8 +112,9 @@ class StackProbe:
         if process.rank is None and process.pid not in self._passed_ranks:
             for frame in process.threads[0].frames if process.threads else ():
                 if variable := known().rank_arguments.get(f"{frame.file}:{frame.function}"):
-                    rank = stack_tools.whole_number(process.pid, frame.function, variable, self._wake)
-                    self._passed_ranks[process.pid] = rank
+                    found = stack_tools.variables(process.pid, process.pid, self._wake)
+                    values = (value for *name, value in found if name == [frame.function, variable])
+                    self._passed_ranks[process.pid] = next(map(int, filter(str.isdecimal, values)), None)
         return process if process.rank is not None else replace(process, rank=self._passed_ranks.get(process.pid))
 
     def _with_native(self, process: Process) -> Process:

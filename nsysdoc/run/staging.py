@@ -103,9 +103,10 @@ def _furnished(built: line.Line, environment: Mapping[str, str], folder: str) ->
     return built.resolve(environment, folder)
 
 
-def with_open_stacks(environment: dict[str, str]) -> dict[str, str]:
+def with_open_stacks(environment: dict[str, str], folder: Path) -> dict[str, str]:
     folders = (str(Path(__file__).with_name("open_stacks")), environment.get("PYTHONPATH", ""))
-    return environment | {"PYTHONPATH": ":".join(filter(None, folders)), "NSYSDOC_READER": str(os.getpid())}
+    ours = {"NSYSDOC_READER": str(os.getpid()), "NSYSDOC_TASKS": str(folder)}
+    return environment | ours | {"PYTHONPATH": ":".join(filter(None, folders))}
 
 
 def _moved_output(command: Command, plan: Plan, host: Host, reports: Path) -> str:

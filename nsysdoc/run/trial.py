@@ -21,6 +21,7 @@ from nsysdoc.model.trial import Plan, Purpose, Report, ReportState, StopReason, 
 from nsysdoc.nsys import flags, line, output, presets
 from nsysdoc.nsys.shown import shown
 from nsysdoc.observe import printed
+from nsysdoc.observe.kernels import KernelProbe
 from nsysdoc.observe.pace import Pace
 from nsysdoc.observe.printed import ProgressProbe
 from nsysdoc.run import staging
@@ -34,6 +35,7 @@ from nsysdoc.run.results import about_one_session, never_began, results_of
 from nsysdoc.run.secret_sources import SecretSources
 from nsysdoc.run.server import ServerDriver, Steps, server_criteria
 from nsysdoc.run.session import NsysCall, NsysSession
+from nsysdoc.run.tasks import with_tasks
 from nsysdoc.trace.completeness import Watched
 
 _STUCK_EXIT_SECONDS = 0.5
@@ -127,7 +129,7 @@ class _Trial:
     ) -> tuple[Job, TrialPolicy]:
         setup, plan, command, stack = self._setup, self._plan, self._command, self._stack
         own = None if shim or plan.is_control else command
-        env = staging.with_open_stacks(env) if plan.opens_stacks else env
+        env = staging.with_open_stacks(env, self._folder) if plan.opens_stacks else env
         progress = "" if plan.stand_in else setup.progress
         env = {"PYTHONUNBUFFERED": "1", **env} if progress else env
         sources = SecretSources(command.app if own else argv, env)
@@ -143,6 +145,7 @@ class _Trial:
         criteria = replace(criteria, by_output=bool(progress))
         job = Job(keeper, env, criteria, self._folder, pace, wake, nsys_command=own, outputs=outputs, shim=shim)
         job.observer.probes += [ProgressProbe(outputs, progress)] if progress else []
+        job.observer.probes += [KernelProbe(env)] if plan.is_control else []  # it is about to be ended anyway
         stack.callback(job.close_sessions)
         return job, TrialPolicy(setup, job, self._planned, command, sources, partial(self._driver_for, job))
 
@@ -166,7 +169,8 @@ class _Trial:
     def _follow(self, job: Job, policy: TrialPolicy) -> Trial:
         job.observer.follow(policy)
         job.advance(job.observer.sample())
-        return job.as_trial(self._planned, None if policy.intervened else job.keeper.exit_code)
+        trial = job.as_trial(self._planned, None if policy.intervened else job.keeper.exit_code)
+        return with_tasks(trial, job.tree, self._folder, self._setup.interrupts.fd)
 
     def _end(self, job: Job, trial: Trial, policy: TrialPolicy) -> None:
         """A program that is stuck would only keep the search waiting."""

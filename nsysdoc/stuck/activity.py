@@ -113,7 +113,7 @@ class SeenThread:
         if wait in _ON_A_FUTEX or (wait is Wait.UNKNOWN and (inner or _takes_lock(thread))):
             return self._blocked(inner)
         held = any(other.holds_gil and other.tid != thread.tid for other in self.process.threads)
-        if wait is Wait.TIMER and 0 < thread.timeout < _GIL_TURN and held and thread.frames:
+        if wait is Wait.TIMER and 0 < thread.timeout < _GIL_TURN and held:
             return Doing(Activity.WAITING, "the GIL")
         # To give an event so many seconds is the usual way to sleep.
         waits = inner in ("queue", "join") and _in_module(thread, "")
@@ -156,6 +156,10 @@ def engine_part(thread: Thread, part: str) -> bool:
         first_of(getattr(functions, part), (f.function for f in thread.frames if f"{package}/" in f.file))
         for package, functions in engine_functions().items()
     )
+
+
+def in_rendezvous(thread: Thread) -> bool:
+    return bool(first_of(known().rendezvous, (frame.function for frame in _inside(thread))))
 
 
 def _inside(thread: Thread) -> tuple[Frame, ...]:

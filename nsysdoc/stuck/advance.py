@@ -3,7 +3,7 @@
 from nsysdoc.model.process import Thread
 from nsysdoc.model.stacks import Activity
 from nsysdoc.model.terms import Wait
-from nsysdoc.stuck.activity import SeenThread
+from nsysdoc.stuck.activity import SeenThread, in_rendezvous
 from nsysdoc.stuck.gpus import GpuState, state_for
 from nsysdoc.stuck.leads import JobThreads
 from nsysdoc.stuck.names import first_of, known
@@ -21,6 +21,8 @@ def advances(thread: SeenThread, job: JobThreads) -> bool:
         return True
     if thread.doing.activity is Activity.IDLE:  # it wakes for timers and probes too
         return SeenThread(thread.process, before, None, 0.0).in_step
+    if in_rendezvous(now) and in_rendezvous(before):
+        return False
     if _stack_changed(now, before) or works_hard(thread, job):
         return True
     if len(_place(now)) < len(now.frames):

@@ -4,9 +4,9 @@ from collections.abc import Iterable, Mapping, Sequence
 
 from msgspec.structs import replace
 
-from nsysdoc.model.stacks import Activity, ChannelKind, Frame, Launched, Origin, Place
+from nsysdoc.model.stacks import Activity, Channel, ChannelKind, Frame, Launched, Origin, Place
 from nsysdoc.model.units import spans
-from nsysdoc.stuck.activity import SeenThread
+from nsysdoc.stuck.activity import SeenThread, in_rendezvous
 from nsysdoc.stuck.collectives import missing_ranks, pids_behind
 from nsysdoc.stuck.waits import End, Path, Waits
 
@@ -29,7 +29,8 @@ def stuck_places(paths: Sequence[Path], waits: Waits) -> tuple[Place, ...]:
     aside = [t for t in telling if t not in certain and not t.is_main and t.doing.activity is not Activity.RUNNING]
     # A main thread that waits for another of its own comes after that one.
     first = sorted((t for t in telling if t not in aside), key=lambda t: t.is_main == (t.doing.waits_in == "join"))
-    gone = [Place(Activity.EXITED, "exited", tuple(ranks))] if (ranks := missing_ranks(job)) else []
+    how = "absent" if any(in_rendezvous(lead.now) for lead in job.main_leads) else "exited"
+    gone = [Place(Activity.EXITED, how, tuple(ranks))] if (ranks := missing_ranks(job)) else []
     places = ordered([*gone, *(_place(thread, waits) for thread in first)], job.now.nccl)
     return (*places, *ordered(_place(thread, waits) for thread in aside))[:MAX_PLACES]
 
@@ -93,18 +94,34 @@ def _place(thread: SeenThread, waits: Waits) -> Place:
         depth=len(waits.job.ancestors(process)),
         waits_for=_waits_for(thread, waits),
         in_step=thread.in_step,
+        channel=_channel(thread, waits),
+        holds_gil=now.holds_gil,
+        holder_waits_in=next((one.doing.waits_in for one in waits.job.all if one.now.tid == now.owner), ""),
+        forked=process.only_forked and process.ppid in waits.job.processes,
     )
+
+
+def _channel(thread: SeenThread, waits: Waits) -> Channel | None:
+    """Its own; or one out of the job, of a thread that it may be waiting for."""
+    if thread.doing.activity in (Activity.IDLE, Activity.COLLECTIVE):
+        return None
+    others = (one for other in waits.awaited_by(thread).possible for one in other.channels if not one.peers)
+    kinds = (ChannelKind.FILE_LOCK, ChannelKind.SOCKET)
+    return next((one for one in (*thread.channels, *others) if one.kind in kinds and one.address), None)
 
 
 def _waits_for(thread: SeenThread, waits: Waits) -> str:
     if thread.doing.activity is Activity.IDLE:
         return ""
-    awaited = waits.awaited_by(thread)
-    for channel in (channel for one in (thread, *awaited.possible) for channel in one.channels):
-        if channel.kind is ChannelKind.FILE_LOCK:
-            return f"a lock on {channel.address}{f', which {channel.holder} holds' * bool(channel.holder)}"
-        if channel.kind is ChannelKind.SOCKET and channel.address and not channel.peers:
-            return f"{channel.address} to read" if thread.now.sends else f"an answer from {channel.address}"
+    awaited, channel = waits.awaited_by(thread), _channel(thread, waits)
+    if channel and channel.kind is ChannelKind.FILE_LOCK:
+        return f"a lock on {channel.address}, which {channel.holder or 'no process here'} holds"
+    if channel:
+        peer = next(
+            (f"{waits.job.processes[pid].name} {pid}" for pid in channel.peers if pid in waits.job.processes), ""
+        )
+        end = f"{peer} at {channel.address}" if peer else channel.address
+        return f"{end} to take what it sends" if thread.now.sends or channel.unsent else f"an answer from {end}"
     others = [one for one in awaited.certain if one.now.frames != thread.now.frames or not one.now.frames]
     others = others or [one for one in awaited.possible if thread.in_step and one in waits.job.main_leads]
     if thread.doing.activity is Activity.LOCK and awaited.certain:

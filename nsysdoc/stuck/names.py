@@ -18,7 +18,9 @@ class KnownNames(Strict, frozen=True):
     native_collectives: Names
     gpu: Names
     native_gpu: Names
+    rendezvous: Names
     locks: Names
+    lock_polls: Names
     native_locks: Names
     native_spins: Names
     native_workers: Names
@@ -46,6 +48,8 @@ _OWN_WAITS = (
     "a native call",
     "input or signal",
     "a request",
+    "absent",
+    "an await",
 )
 
 

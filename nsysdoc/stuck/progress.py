@@ -58,6 +58,7 @@ class Still:
             gpus=latest.gpus,
             nccl=latest.nccl,
             nccl_lost=latest.nccl_lost,
+            clues=latest.clues,
             ranks=look.ranks,
             obstacle=min(obstacles, key=list(Obstacle).index, default=None),
             versions=look.versions,

@@ -8,7 +8,7 @@ from typing import NamedTuple
 from nsysdoc.model.process import Role, has_signal
 from nsysdoc.model.stacks import Activity, ChannelKind
 from nsysdoc.model.terms import Term, Wait
-from nsysdoc.stuck.activity import SeenThread
+from nsysdoc.stuck.activity import SeenThread, in_rendezvous
 from nsysdoc.stuck.advance import advances, works_hard
 from nsysdoc.stuck.collectives import missing_ranks
 from nsysdoc.stuck.gpus import GpuState, state_for
@@ -18,6 +18,7 @@ from nsysdoc.stuck.names import first_of, is_daemon, known
 CLOSED_WAITS = (Wait.LOCK, Wait.CHILD, Wait.PIPE, Wait.GONE)  # only the job itself can end these
 _LONG_TIMEOUT = 10.0  # a wait with a shorter one is a loop that asks again
 _OWED_AFTER = 1.0
+_ABANDONED_AFTER = 3600.0  # a younger lock file may be of a build on another machine
 _TAKEN = re.compile(r"with ([\w.]+):|([\w.]+)\.acquire\(")
 
 
@@ -105,6 +106,12 @@ class Waits:
             )
         if process.is_python and not any(one.frames for one in process.threads):
             return Awaited((), self._mains(job.children(process.pid)), [End.COMPUTING if thread.hot else End.UNSEEN])
+        if in_rendezvous(now) and job.now.clues.own_name_unknown:
+            return Awaited(ends=[End.BLOCKED])
+        if in_rendezvous(now) and not job.ranks.total:  # a launcher that waits for other nodes
+            return Awaited(self._peers(thread), (), [End.ELSEWHERE])
+        if any(channel.unheld_for > _ABANDONED_AFTER for channel in thread.channels):
+            return Awaited(ends=[End.BLOCKED])
         if activity in (Activity.COLLECTIVE, Activity.GPU):
             unseen = state_for(job.now.gpus, process) is GpuState.UNKNOWN and activity is Activity.GPU
             return Awaited(self._peers(thread), (), [End.UNSEEN] * unseen)
@@ -141,7 +148,8 @@ class Waits:
         near = [process.pid, *job.descendants(process.pid) * (activity is not Activity.LOCK)]
         helpers = self._may_help(thread, job.processes if shared else near)
         ends = [End.SLEEP] * (thread.now.timeout > _LONG_TIMEOUT)
-        if is_plain and any(one.doing.activity is Activity.IDLE for one in job.of_process[process.pid]):
+        serves = any(one.doing.activity is Activity.IDLE for one in job.of_process[process.pid])
+        if is_plain and serves and not (job.now.clues.thread_error and waits_in == "queue"):
             joins = thread.now.frames and thread.now.frames[0].file.endswith("threading.py") and waits_in == "join"
             ends.append(End.IDLE if joins and not helpers and thread.now.frames[0].function != "wait" else End.OUTSIDE)
         far = (c for c in process.channels if not c.peers and (c.kind is ChannelKind.SOCKET or is_plain))

@@ -59,6 +59,7 @@ def where(place: Place) -> str:
 
 def does(place: Place) -> str:
     words = _DOES.get(place.activity) or _WAITS_FOR.get(place.waits_in) or f"waits in {place.waits_in}"
+    words = "is not running" if place.waits_in == "absent" else words
     if place.waits_for and place.activity not in _IN_STEP:
         words = f"waits for {place.waits_for}"
     verb, _, rest = words.partition(" ")

@@ -7,8 +7,11 @@ from nsysdoc.model.command import Changes, Command
 from nsysdoc.model.printed import last_lines
 from nsysdoc.model.process import Sample
 from nsysdoc.model.record import Host, Record
-from nsysdoc.model.trial import Outcome, ReportState, Trial
+from nsysdoc.model.stacks import Clues, Place, Standstill
+from nsysdoc.model.trial import Outcome, ReportState, StopReason, Trial
 from nsysdoc.model.views import Views
+
+_LASTING = 3.0  # seconds
 
 
 @dataclass(frozen=True)
@@ -29,6 +32,23 @@ class Evidence:
         whole = self.trial.snapshot or Sample(0.0, self.trial.phase)
         many = len(whole.sessions) > 1 or self.trial.session
         return Views(whole).session(self.trial.stall.session) if self.trial.stall and many else whole
+
+    @property
+    def standstill(self) -> Standstill | None:
+        """If it has lasted, and is not nsys's doing."""
+        trial = self.trial
+        lasted = (
+            trial.standstill and trial.standstill.seconds >= _LASTING and trial.stop_reason is not StopReason.WORKING
+        )
+        return trial.standstill if (not trial.stall.session if trial.stall else lasted) else None
+
+    @property
+    def places(self) -> tuple[Place, ...]:
+        return self.standstill.places if self.standstill else ()
+
+    @property
+    def clues(self) -> Clues:
+        return self.standstill.clues if self.standstill else Clues()
 
     @property
     def said(self) -> str:

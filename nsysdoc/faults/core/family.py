@@ -61,6 +61,7 @@ class Rule:
     reported: bool = False  # known only from public reports, and never reproduced
     stated: bool = False  # nsys itself names it, so remedies that fail do not refute it
     hearsay: bool = False  # seen in output that may be the program's own
+    names_hang: bool = False  # its title says why the program stands still, and so goes into the headline
     about_line: bool = False  # nsys refused the flags or the program, so no stand-in trial can add anything
 
 
@@ -135,6 +136,11 @@ class Family:
             return sign
 
         return declare
+
+    def cause_of_hang(self, name: str, **fields: Any) -> Callable[[SignFunction], SignFunction]:
+        """A rule about why the program itself stands still."""
+        verdicts = (Verdict.HANG, Verdict.APP_PROBLEM, Verdict.INCONCLUSIVE)
+        return self.rule(name, verdicts=verdicts, phases=[Phase.APP_RUN], names_hang=True, **fields)
 
     def rule_for_text(self, name: str, text: str, *, hearsay: bool = False, **fields: Any) -> None:
         """A fault that nsys names; or with `hearsay`, one that the program's output does."""

@@ -53,6 +53,7 @@ def _first_death(trial: Trial, recording: Recording) -> Death | None:
     """Not one that came of nsysdoc's or the user's ending the job."""
     until = min((event.sample for event in recording.events), default=math.inf)
     deaths = next((one.deaths for one in reversed(recording.samples) if one.number <= until), ())
+    deaths = tuple(death for death in deaths if death.of_engine)
     went_wrong = trial.stall or (trial.serving and trial.serving.failure)
     seen_to_fail = (death for death in deaths if death.exit_status not in (None, 0, signal.SIGTERM, signal.SIGINT))
     return next(iter(deaths), None) if went_wrong else next(seen_to_fail, None) if trial.exit_code else None

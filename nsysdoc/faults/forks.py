@@ -1,0 +1,36 @@
+"""A process that was forked after threads had been started, and waits for threads that it does not have."""
+
+from nsysdoc.faults.core.evidence import Evidence, Sign
+from nsysdoc.faults.core.family import Family
+from nsysdoc.model.stacks import Activity
+from nsysdoc.stuck import wording
+
+# By a part of the name of a frame: the owners of a pool of threads.
+_POOLS = {
+    "gomp": "OpenMP",
+    "kmp": "OpenMP",
+    "tokenizers": "tokenizers",
+    "rayon": "Rust's rayon",
+    "jax": "JAX",
+    "xla": "JAX",
+}
+family = Family(63, list(_POOLS), needs_nsys=False)
+
+
+@family.cause_of_hang(
+    "forked-after-threads",
+    seen_as="A process that was forked without exec waits in OpenMP, JAX or tokenizers, or for a lock that none of its "
+    "threads can hold.",
+    title="{who} came of a fork, which left behind {what}",
+    advice="Start workers with `spawn`: multiprocessing.set_start_method('spawn'), or "
+    "multiprocessing_context='spawn' for a DataLoader. Or fork before that is first used.",
+)
+def forked_after_threads(seen: Evidence) -> Sign | None:
+    for place in (one for one in seen.places if one.forked and one.activity in (Activity.WAITING, Activity.LOCK)):
+        frames = " ".join(place.stack[:6]).lower()
+        pool = next((name for word, name in _POOLS.items() if word in frames), "")
+        if pool or (place.activity is Activity.LOCK and not place.waits_for):
+            what = f"the threads of {pool} that it now waits for" if pool else "the thread that held a lock"
+            evidence = [f"it waits at {wording.where(place)}, and a fork copies only the thread that calls it"]
+            return Sign(evidence, {"who": wording.who(place), "what": what}, mechanism_seen=pool == "OpenMP")
+    return None

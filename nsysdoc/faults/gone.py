@@ -1,0 +1,74 @@
+"""A job that waits for something that is gone or used up."""
+
+from nsysdoc.faults.core.evidence import Evidence, Sign
+from nsysdoc.faults.core.family import Family
+from nsysdoc.model.stacks import Activity, Place
+from nsysdoc.model.units import size
+from nsysdoc.stuck import wording
+
+family = Family(64, needs_nsys=False)
+_LITTLE = 128 << 20  # of shared memory
+
+
+def _waiting_in(seen: Evidence, file: str) -> Place | None:
+    """The first place, if all that it waits for are at rest."""
+    first = next(iter(seen.places), None)
+    waits = first and first.activity is Activity.WAITING and any(file in frame for frame in first.stack)
+    return first if waits else None
+
+
+@family.cause_of_hang(
+    "shared-memory-full",
+    seen_as="A DataLoader waits for a batch while its workers rest, and /dev/shm is nearly full or has refused them.",
+    title="/dev/shm has no room for the loader's batches: {free} of {size} are free",
+    advice="Give the container more: `--shm-size=8g` in Docker, or an emptyDir with `medium: Memory` on /dev/shm "
+    "in a pod. `num_workers=0` needs none.",
+)
+def shared_memory_full(seen: Evidence) -> Sign | None:
+    room, place = seen.clues.shared_memory, _waiting_in(seen, "torch/utils/data/dataloader.py")
+    if not (room and place) or not (room.refused or room.free < min(_LITTLE, room.size / 2)):
+        return None
+    evidence = ["a worker printed that it could not get shared memory"] * room.refused
+    return Sign(evidence, {"free": size(room.free), "size": size(room.size)}, mechanism_seen=room.refused)
+
+
+@family.cause_of_hang(
+    "thread-died",
+    seen_as="The job waits on a queue or an event, and has printed the exception that ended one of its threads.",
+    title="A thread has died of {error}, and {who} still {does}",
+    advice="Mend that error, and have the thread pass a failure on to whoever waits for it.",
+)
+def thread_died(seen: Evidence) -> Sign | None:
+    if not (died := seen.clues.thread_error) or not (place := _waiting_in(seen, "")):
+        return None
+    values = {"error": died.error, "who": wording.who(place), "does": wording.does(place)}
+    return Sign([f"it was raised at {died.where}"], values)
+
+
+@family.cause_of_hang(
+    "pool-worker-died",
+    seen_as="A multiprocessing pool is waited for, its workers rest, and one has ended before.",
+    title="The pool's worker {pid} {ending}, and its task will never be finished",
+    advice="A lack of memory is the usual cause. multiprocessing.Pool does not notice a lost worker; "
+    "concurrent.futures.ProcessPoolExecutor raises an error.",
+)
+def pool_worker_died(seen: Evidence) -> Sign | None:
+    place = _waiting_in(seen, "multiprocessing/pool.py")
+    lost = [one for one in seen.snapshot.deaths if place and one.parent in place.pids and one.exit_status != 0]
+    if not lost:
+        return None
+    return Sign([f"it went after {lost[-1].at:.0f} s"], {"pid": str(lost[-1].pid), "ending": lost[-1].ending})
+
+
+@family.cause_of_hang(
+    "ray-task-pending",
+    seen_as="A Ray driver waits for a task or an actor, while no worker on this machine runs one.",
+    title="{who} waits for a Ray task or actor that no worker here runs",
+    advice="`ray status` lists the demands that cannot be met. An actor keeps its CPUs and GPUs while it lives.",
+)
+def ray_pending(seen: Evidence) -> Sign | None:
+    place = _waiting_in(seen, "ray/_private/worker.py")
+    if not place or len(seen.places) > 1:
+        return None
+    said = seen.clues.lacks_resources
+    return Sign(["Ray printed that it lacks the resources"] * said, {"who": wording.who(place)}, mechanism_seen=said)

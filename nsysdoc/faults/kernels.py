@@ -1,0 +1,23 @@
+"""A kernel that does not end."""
+
+from nsysdoc.faults.core.evidence import Evidence, Sign
+from nsysdoc.faults.core.family import Family
+from nsysdoc.model.stacks import Activity
+from nsysdoc.stuck import wording
+
+family = Family(67, needs_nsys=False)
+
+
+@family.cause_of_hang(
+    "kernel-runs-on",
+    seen_as="The job waits for the GPU, and cuda-gdb names the kernel that runs there.",
+    title="The kernel {name}{at} does not end, and {who} waits for it",
+    advice="Look at what that kernel waits for or loops on. If it is NCCL's, a rank has not joined its collective.",
+)
+def runs_on(seen: Evidence) -> Sign | None:
+    alone = seen.control.standstill if seen.control else None
+    kernel, place = seen.clues.kernel or (alone and alone.clues.kernel), next(iter(seen.places), None)
+    if not (kernel and place and place.activity is Activity.GPU and seen.trial.stall):
+        return None
+    values = {"name": kernel.name, "at": f" ({kernel.where})" * bool(kernel.where), "who": wording.who(place)}
+    return Sign([f"cuda-gdb found it running{' in the run without nsys' * bool(alone)}"], values, mechanism_seen=True)

@@ -1,0 +1,54 @@
+"""A job that waits on a connection."""
+
+from nsysdoc.faults.core.evidence import Evidence, Sign
+from nsysdoc.faults.core.family import Family
+from nsysdoc.model.stacks import Activity, ChannelKind
+from nsysdoc.model.units import size
+from nsysdoc.stuck import wording
+
+family = Family(69, needs_nsys=False)
+
+
+@family.cause_of_hang(
+    "peer-silent",
+    seen_as="The thread that holds the job up waits to read from a connection, or to write to one that is full.",
+    title="{who} waits for {what}",
+    advice="{advice}",
+)
+def silent_peer(seen: Evidence) -> Sign | None:
+    place = next(iter(seen.places), None)
+    if not (place and (channel := place.channel)) or channel.kind is not ChannelKind.SOCKET or not place.waits_for:
+        return None
+    evidence = [f"the other end is {'part of' if channel.peers else 'outside'} the job"]
+    evidence += [f"{size(channel.unsent)} are queued, and it does not take them"] * bool(channel.unsent)
+    advice = (
+        "The other end does not read. Look at why, and give the send a timeout."
+        if channel.unsent
+        else "Look at the other end, which may only be slow. A timeout on this call would turn the wait into an error."
+    )
+    return Sign(evidence, {"who": wording.who(place), "what": place.waits_for, "advice": advice})
+
+
+@family.cause_of_hang(
+    "zeromq-waits",
+    seen_as="The thread that holds the job up is in a ZeroMQ call.",
+    title="{who} waits {what}",
+    advice="{advice}",
+)
+def zeromq(seen: Evidence) -> Sign | None:
+    place = next(iter(seen.places), None)
+    if not place or place.activity is not Activity.WAITING or not any("zmq" in frame for frame in place.stack[:6]):
+        return None
+    calls = " ".join((*place.stack[:6], place.source))
+    if "term" in calls or "destroy" in calls:
+        what = "for ZeroMQ to shut down"
+        advice = "That waits for open sockets and unsent messages. Close each socket first, with `linger=0`."
+    elif "send" in calls:
+        what = "to send a ZeroMQ message"
+        advice = (
+            "A send blocks while no peer is connected, or its queue is full. Look at the receiver, and set SNDTIMEO."
+        )
+    else:
+        what = "for a ZeroMQ message"
+        advice = "ZeroMQ does not report a peer that has died or never came. Look at the sender, and set RCVTIMEO."
+    return Sign([f"it stands at {wording.where(place)}"], {"who": wording.who(place), "what": what, "advice": advice})
