@@ -11,7 +11,7 @@ import sys
 import time
 
 import pytest
-from lab import JOBS, NSYSDOC, PROFILE, torchrun, wait_until
+from lab import JOBS, NSYSDOC, PROFILE, ids, torchrun, wait_until
 
 pytestmark = [
     pytest.mark.recorded,
@@ -78,6 +78,13 @@ def test_gpu_beside_a_busy_job(lab, name):
     running = lab.start_until(job(lab, name), lab.has_started)
     time.sleep(2)
     assert lab.attach(running.pid)["verdict"] == "inconclusive"
+
+
+def test_gpu_the_kernel_that_does_not_end_is_named_and_the_job_runs_on(lab):
+    running = lab.start_until(job(lab, "spinning_kernel"), lab.has_started)
+    answer = lab.attach(running.pid, "--pause")
+    assert (answer["findings"][0]["id"], "spin_kernel" in answer["summary"]) == ("kernel-runs-on", True)
+    assert running.wait(90) == 0
 
 
 def test_gpu_work_on_one_line_is_no_hang(lab):
@@ -176,3 +183,23 @@ def test_gpu_a_servers_engine_has_the_kernels_of_the_load_alone(lab, window):
     ran = lab.nsysdoc(*NSYS[1:], "--preset", "vllm", *window, *steps, "-o", "r", *server)
     print(ran.err)
     assert (ran.code, kernels(lab, "r.nsys-rep"), lab.bundles(), lab.strays()) == (0, 300, [], [])
+
+
+@pytest.mark.parametrize("held", [True, False], ids=["held", "plain"])
+def test_gpu_a_segfault(lab, held):
+    ran = lab.nsysdoc(*NSYS[1:], *["--hold-crash"] * held, "-o", "r", *job(lab, "segfault"))
+    print(ran.err)
+    assert (ran.code, "in segfault" in ran.err) == (139, True)
+    assert kernels(lab, "r.nsys-rep") > 6000 if held else "run it with --hold-crash" in ran.err
+
+
+def test_gpu_a_bad_index_is_traced_to_its_line(lab):
+    answer = lab.diagnose(*NSYS, *job(lab, "bad_index"))
+    print(answer["crash"])
+    assert (answer["verdict"], answer["crash"]["function"]) == ("app-problem", "look_up")
+    assert "index" in answer["crash"]["kernel"].lower()
+
+
+def test_gpu_a_forked_worker_is_cured_without_spawn(lab):
+    answer = lab.diagnose(*NSYS, *job(lab, "with_worker"), "fork", "join", "10")
+    assert (ids(answer)[0], answer["fix"]["verified"]) == ("forked-worker", True)

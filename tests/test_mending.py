@@ -6,7 +6,7 @@ import subprocess
 import pytest
 from lab import PROFILE, TRACED, ids, need
 
-from nsysdoc.host.facts import memory_limit
+from nsysdoc.host.cgroup import memory_limit
 from nsysdoc.host.installs import importer_of
 from nsysdoc.nsys.layout import tmpdir_of
 

@@ -10,7 +10,7 @@ from msgspec.structs import replace
 from nsysdoc.experiment import claims
 from nsysdoc.faults.core.catalog import families
 from nsysdoc.model.answer import Answer
-from nsysdoc.model.printed import NSYS_CHATTER, WITHHELD, for_people, without_colours
+from nsysdoc.model.printed import NSYS_CHATTER, WITHHELD, for_people, gist_of, without_colours
 from nsysdoc.model.record import Record
 from nsysdoc.model.server import Serving
 from nsysdoc.model.trial import Trial
@@ -40,7 +40,7 @@ class OutputFilter:
         texts = (
             trial.output if self.is_all_of_nsys(record, trial) else self.text(trial.output) for trial in record.trials
         )
-        self._needed = {gist for text in texts for gist in map(claims.gist_of, text.splitlines()) if gist}
+        self._needed = {gist for text in texts for gist in map(gist_of, text.splitlines()) if gist}
 
     @staticmethod
     def is_all_of_nsys(record: Record, trial: Trial) -> bool:
@@ -76,7 +76,7 @@ class OutputFilter:
         return "\n".join(line if stays else self._hashed(line) for line, stays in self._marked(text.splitlines()))
 
     def _hashed(self, line: str) -> str:
-        if not (gist := claims.gist_of(line)):
+        if not (gist := gist_of(line)):
             return ""
         digest = hashlib.blake2b(gist.encode(errors="replace"), digest_size=5, key=self._salt).digest()
         letters = "".join(chr(ord("a") + byte % 26) for byte in digest)  # a digit would not be compared
@@ -105,5 +105,5 @@ class OutputFilter:
                 for quote in self._quotes
             )
             or any(pattern.search(line) for pattern in self._known)
-            or claims.gist_of(line) in self._needed
+            or gist_of(line) in self._needed
         )

@@ -16,7 +16,7 @@ from msgspec.structs import replace
 
 from nsysdoc.bundle import archives, format, recordings, upgrade
 from nsysdoc.errors import BundleError
-from nsysdoc.experiment.console_text import is_of_nsys
+from nsysdoc.experiment.console_text import tells_something
 from nsysdoc.faults.core.replay import replayed
 from nsysdoc.model.record import Record
 from nsysdoc.model.terms import Phase
@@ -86,7 +86,7 @@ def read(path: Path) -> Received:
         return Received(path, replace(record, trials=trials))
     if not logs and not printed:
         raise BundleError(
-            f"{path} holds neither a bundle nor a log of nsys, and nothing that nsys is known to print",
+            f"{path} holds neither a bundle nor a log of nsys, no traceback, and nothing that nsys is known to print",
             "Logs are named nsight-sys-PID.log. For a report or a trace, use `nsysdoc analyze`.",
         )
     return Received(path, logs=tuple(logs), printed=tuple(printed))
@@ -162,5 +162,5 @@ def _read_text(file: IO[bytes], logs: list[LogReader], printed: list[str]) -> No
             if not log.readers:
                 (first if len(first) < _PRINTED_LINES else last).append(line[:_PRINTED_WIDTH].rstrip())
     logs += log.readers
-    if not log.readers and len(printed) < _MAX_PRINTED and is_of_nsys(whole := "\n".join((*first, *last))):
+    if not log.readers and len(printed) < _MAX_PRINTED and tells_something(whole := "\n".join((*first, *last))):
         printed.append(whole)

@@ -35,3 +35,9 @@ ProgressPattern = Annotated[
 ]
 WarmUp = Annotated[str | None, typer.Option(metavar="CMD", help="A shell line to run once the server is ready.")]
 Load = Annotated[str | None, typer.Option(metavar="CMD", help="A shell line that sends the server its requests.")]
+HoldCrash = Annotated[
+    bool,
+    typer.Option(
+        "--hold-crash", help="Hold a thread that crashes, until its stack is read and the collection is saved."
+    ),
+]

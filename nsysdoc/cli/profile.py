@@ -32,7 +32,7 @@ OWN = (
     "warm-up",
     "load",
 )
-OWN_SWITCHES = ("always-bundle", "include-report", "include-output", "list-masked", "cure")
+OWN_SWITCHES = ("always-bundle", "include-report", "include-output", "list-masked", "cure", "hold-crash")
 
 
 def main(arguments: Sequence[str]) -> NoReturn:

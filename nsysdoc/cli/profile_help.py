@@ -26,6 +26,7 @@ def profile(
     cure: Annotated[
         bool, typer.Option("--cure", help="If nsys fails before your program has begun, find a cure and go on.")
     ] = False,
+    hold_crash: options.HoldCrash = False,
     nsys: options.Nsys = None,
     config: options.Config = None,
     always_bundle: Annotated[

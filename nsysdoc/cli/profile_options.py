@@ -33,10 +33,11 @@ class Options(NamedTuple):
     server: Script | None = None
     carried: tuple[str, ...] = ()  # the options that `diagnose` needs too
     progress: str = ""
+    hold_crash: bool = False
 
     def call(self) -> Call:
         call = users_call(self.typed.command, self.typed.environment, server=self.server is not None)
-        return call._replace(copies_output=bool(self.progress))
+        return call._replace(copies_output=bool(self.progress), holds_crashes=self.hold_crash)
 
 
 def read_options(arguments: Sequence[str]) -> Options:
@@ -59,7 +60,17 @@ def read_options(arguments: Sequence[str]) -> Options:
         word for name in ("preset", "config", "progress") if name in given for word in (f"--{name}", given[name])
     )
     return Options(
-        typed, settings, packing, timeout, last, "cure" in own, "always-bundle" in own, server, carried, progress
+        typed,
+        settings,
+        packing,
+        timeout,
+        last,
+        "cure" in own,
+        "always-bundle" in own,
+        server,
+        carried,
+        progress,
+        "hold-crash" in own,
     )
 
 

@@ -7,7 +7,7 @@ from msgspec.structs import replace
 from nsysdoc.cli.profile_options import Options
 from nsysdoc.cli.trouble import Trouble
 from nsysdoc.cli.voice import say
-from nsysdoc.commands.guarded import Watching
+from nsysdoc.commands.guarded import Watching, has_crashed
 from nsysdoc.commands.prepare import record_of
 from nsysdoc.commands.profile import exit_code, run_guarded
 from nsysdoc.host import installs
@@ -25,13 +25,23 @@ def follow(options: Options, started: Launch, scratch: Path | None, front: Front
     patience = options.timeout or (SERVER_TIMEOUT if options.server else None)
     trouble = Trouble(settings, scratch, options.packing, front, patience, options.carried)
     watching = Watching(
-        scratch, settings, front, say, trouble.warn, options.timeout, options.last, options.cure, options.progress
+        scratch,
+        settings,
+        front,
+        say,
+        trouble.warn,
+        options.timeout,
+        options.last,
+        options.cure,
+        options.progress,
+        options.hold_crash,
     )
     record = run_guarded(record_of(Source.PROFILE, options.typed, options.server), started, watching)
     trial = record.trials[0]
     troubled = _is_troubled(trial)
     if not (troubled or options.always_bundle):
         front.settle(trial.exit_code or 0)
+        trouble.name_first_failure(record)
         _say_how_it_ended(record, front)
         return trial.exit_code or 0
     if not trial.app_started:
@@ -49,7 +59,7 @@ def _is_troubled(trial: Trial) -> bool:
     unserved = trial.serving and trial.serving.failure
     complaints = trial.stall or trial.log.exec_error or trial.log.importer_said or unserved or trial.death
     stood_still = trial.cut_short and trial.standstill
-    return bool(complaints or stood_still) or (had_session and unsound)
+    return bool(complaints or stood_still or has_crashed(trial)) or (had_session and unsound)
 
 
 def _say_how_it_ended(record: Record, front: Front) -> None:

@@ -15,6 +15,7 @@ from nsysdoc.errors import BundleError
 from nsysdoc.faults.core.catalog import stall_kind
 from nsysdoc.host import folders
 from nsysdoc.host.inherited import Interrupts
+from nsysdoc.model.failure import CRASH_SIGNALS
 from nsysdoc.model.record import Record
 from nsysdoc.model.trial import Report, ReportState, Trial
 from nsysdoc.nsys.line import join
@@ -42,6 +43,14 @@ class Trouble:
         trial = record.trials[0]
         refused = bool(trial.exit_code) and not trial.app_started and not trial.cut_short
         return not refused or bool(History(record, self._settings).matches(trial))
+
+    def name_first_failure(self, record: Record) -> None:
+        """Among the tracebacks of many processes. That of a lone one is on the screen already."""
+        if record.trials[0].failures:
+            from nsysdoc.crashes import first, wording
+
+            if (found := first.first_in(record.trials[0])) and (found.others or found.failure.rank is not None):
+                say("; ".join((f"the first failure: {wording.sentence(found)}", *wording.others(found))))
 
     def warn(self, record: Record, ended_nsys: bool) -> None:
         """Of a stall in a job that runs on, or of a long wait for something outside it."""
@@ -82,10 +91,14 @@ class Trouble:
         written = self._pack(record)
         if troubled:
             screen.line()
-            screen.answer(diagnose(record, self._settings))
+            screen.answer(answer := diagnose(record, self._settings))
             screen.line()
             screen.field("Report", [_whereabouts(report, record)] * bool(record.command.nsys), width=8)
-            if report and report.state is ReportState.STREAM_ONLY:
+            if answer.crash and answer.crash.signal in CRASH_SIGNALS and report and not report.complete:
+                screen.field(
+                    "Next", ["run it with --hold-crash, which saves the collection before the program dies"], width=8
+                )
+            elif report and report.state is ReportState.STREAM_ONLY and not _is_rejected(record):
                 target = report.path.removesuffix(".qdstrm") + ".nsys-rep"
                 screen.line(join(["QdstrmImporter", "-i", report.path, "-o", target]), "cyan", indent=2)
             elif not trial.cut_short and (trial.stall or not (report and report.size)):
@@ -131,13 +144,21 @@ def _with_facts(record: Record) -> Record:
         return replace(record, host=facts.added_to(record.host, 1.0))
 
 
+def _is_rejected(record: Record) -> bool:
+    """Whether an importer that works has had the raw data, so that converting it again would be in vain."""
+    host, trial = record.host, record.trials[0]
+    works = host.nsys.importer and not (host.nsys.importer_error_clean or host.lacks_sys or host.output.is_full)
+    return bool(works and trial.log.importer_said) and "No space left" not in trial.log.importer_said
+
+
 def _whereabouts(report: Report | None, record: Record) -> str:
     version = record.host.nsys.version
     if report is None or report.state is ReportState.MISSING:
         return "none was written"
+    cure = "Keep it for NVIDIA's support" if _is_rejected(record) else f"Convert it anywhere with nsys {version}:"
     return {
         ReportState.GOOD: f"saved as {report.path}",
         ReportState.ELSEWHERE: f"it is at {report.path}, not at {record.host.output.path}",
         ReportState.DAMAGED: f"{report.path} does not open",
-        ReportState.STREAM_ONLY: f"only raw data, in {report.path}. Convert it anywhere with nsys {version}:",
+        ReportState.STREAM_ONLY: f"only raw data, in {report.path}. {cure}",
     }[report.state]

@@ -27,6 +27,7 @@ def watch(
         ),
     ] = None,
     progress: options.ProgressPattern = None,
+    hold_crash: options.HoldCrash = False,
     config: options.Config = None,
     bundle: options.Bundle = None,
     max_size: options.MaxSize = "4MB",
@@ -40,11 +41,16 @@ def watch(
     """
     packing = packing_of(bundle, max_size, redact, include_output=include_output, list_masked=list_masked)
     pattern_of(progress or "", "--progress")
-    run_watched(command, timeout, config, packing, progress or "")
+    run_watched(command, timeout, config, packing, progress or "", hold_crash)
 
 
 def run_watched(
-    words: Sequence[str], timeout: float | None, config: Path | None, packing: "Packing", progress: str = ""
+    words: Sequence[str],
+    timeout: float | None,
+    config: Path | None,
+    packing: "Packing",
+    progress: str = "",
+    hold_crash: bool = False,
 ) -> NoReturn:
     from nsysdoc.cli.profile import exit_like
     from nsysdoc.config import settings_with
@@ -53,7 +59,7 @@ def run_watched(
     from nsysdoc.run.front import Front, run_behind
     from nsysdoc.run.launch import Call, become, launch
 
-    settings, call = settings_with(config), Call(list(words), inherited().environment, None, bool(progress))
+    settings, call = settings_with(config), Call(list(words), inherited().environment, None, bool(progress), hold_crash)
 
     def behind(front: Front) -> int:
         scratch = optional_scratch(call.environment)
@@ -70,6 +76,8 @@ def run_watched(
         reports = [path for path in result.reports if os.path.isfile(path) and os.path.getsize(path)]
         if result.troubled:
             trouble.report(result.record, reports)
+        else:
+            trouble.name_first_failure(result.record)
         for path in reports:
             say(f"report: {path}")
         shutil.rmtree(scratch or "", ignore_errors=True)

@@ -7,6 +7,7 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from nsysdoc.config import Settings
+from nsysdoc.model.failure import CRASH_SIGNALS
 from nsysdoc.model.record import Record
 from nsysdoc.model.recording import Action, Criteria
 from nsysdoc.model.trial import Trial
@@ -32,6 +33,7 @@ class Watching:
     last: float | None = None
     cure: bool = False
     progress: str = ""  # the pattern of --progress
+    hold_crash: bool = False
 
     def criteria(self, *, lingers: bool = False) -> Criteria:
         usual = guard_limits(self.settings.limits, self.timeout).criteria(lingers=lingers)
@@ -45,6 +47,15 @@ class Watching:
 def ended_by_us(trial: Trial) -> bool:
     events = trial.recording.events if trial.recording else ()
     return any(event.action in (Action.GAVE_UP, Action.TIMED_OUT) for event in events)
+
+
+def has_crashed(trial: Trial) -> bool:
+    """An exception, or a signal from outside, speaks for itself."""
+    if not (trial.failures or trial.oom_kills):
+        return False
+    from nsysdoc.crashes.first import first_in
+
+    return bool((first := first_in(trial)) and (first.failure.signal in CRASH_SIGNALS or first.out_of_memory))
 
 
 def end_job(job: Job, guard: Guard, watching: Watching) -> None:

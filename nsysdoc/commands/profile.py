@@ -43,7 +43,8 @@ def run_guarded(record: Record, started: Launch, watching: Watching) -> Record:
         shutil.rmtree(started.folder, ignore_errors=True)
         command = line.edited(record.command, made, watching.settings)
         call = users_call(command, record.host.environment, made, watching.scratch, server=record.server is not None)
-        started = launch(call._replace(copies_output=bool(watching.progress)), watching.scratch, watching.front)
+        call = call._replace(copies_output=bool(watching.progress), holds_crashes=watching.hold_crash)
+        started = launch(call, watching.scratch, watching.front)
     return replace(record, trials=(trial,))
 
 

@@ -1,10 +1,11 @@
 """The work of `watch`: one run of any command, and the reports of every nsys beneath it."""
 
+from pathlib import Path
 from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from nsysdoc.commands.guarded import NO_REPORT, STALLED, Watching, end_job, ended_by_us
+from nsysdoc.commands.guarded import NO_REPORT, STALLED, Watching, end_job, ended_by_us, has_crashed
 from nsysdoc.commands.prepare import record_of_inner
 from nsysdoc.model.record import Record
 from nsysdoc.model.recording import Recording
@@ -12,6 +13,7 @@ from nsysdoc.model.trial import Plan, Purpose, ReportState, Trial
 from nsysdoc.nsys import line
 from nsysdoc.run.job import Job
 from nsysdoc.run.launch import Launch
+from nsysdoc.run.output_copy import COPY
 from nsysdoc.run.policies.guard import Guard, GuardOptions, guard_pace
 from nsysdoc.run.results import SessionResult, about_one_session, never_began, results_of
 
@@ -28,6 +30,10 @@ def watch(record: Record, started: Launch, watching: Watching) -> WatchResult:
     keeper, criteria = started.keeper, watching.criteria()
     job = Job(keeper, started.environment, criteria, started.folder, guard_pace(watching.timeout), watching.front.fd)
     job.observer.probes += watching.probes()
+    copy = [watching.scratch / COPY] if watching.scratch and watching.progress else []
+    job.reads_nsys_copies = not (
+        job.failures.keep_open(copy) or job.failures.keep_open([Path("/proc/self/fd/2")], from_now=True)
+    )
     planned = Trial(1, Plan(Purpose.FIRST), line.join(record.command.app), 0.0)
 
     def warn(recording: Recording, ended: bool) -> None:
@@ -48,7 +54,7 @@ def watch(record: Record, started: Launch, watching: Watching) -> WatchResult:
     else:
         job.release()
     job.remove_leftovers(job.sessions.values() if is_ended else guard.ended_sessions, keep_reports=True)
-    troubled = stalled or bool(subject and (subject.lacks_report or never_began(subject.session)))
+    troubled = stalled or has_crashed(trial) or bool(subject and (subject.lacks_report or never_began(subject.session)))
     paths = (path for one in results for path in (*one.log.reports, one.report.path if one.report else ""))
     about = _about(record, replace(trial, exit_code=None) if stalled else trial, subject)
     return WatchResult(about, list(dict.fromkeys(paths)), code, troubled)

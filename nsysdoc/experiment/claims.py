@@ -5,18 +5,19 @@ Seeing no fault is not health, and a remedy that works does not prove the story 
 
 import re
 from collections import Counter
+from collections.abc import Sequence
 from dataclasses import dataclass
 
+from nsysdoc.crashes import first
 from nsysdoc.faults.core.catalog import Match
 from nsysdoc.faults.core.moment import own_threads
-from nsysdoc.model.printed import without_colours
+from nsysdoc.model.printed import gist_of
 from nsysdoc.model.process import Role, fatal_signal
 from nsysdoc.model.terms import Confidence, Phase, Verdict
 from nsysdoc.model.trial import Outcome, ReportState, StopReason, Trial
 from nsysdoc.stuck.waits import CLOSED_WAITS
 
 _AT_ITS_GOAL = (StopReason.SERVING, StopReason.READY, StopReason.INPUT)
-_CHANGEABLE = re.compile(r"\S*[/\d]\S*")  # paths, times, ids and addresses
 _ERROR = re.compile(r"Error\b|Exception\b|(?i:\b(fatal|panic|error:))")
 
 
@@ -33,8 +34,11 @@ def is_healthy(trial: Trial) -> bool:
     return sound and has_its_report(trial) and not (trial.missed_ready or (trial.serving and trial.serving.failure))
 
 
-def ends_alike(trial: Trial, control: Trial) -> bool:
-    """The same signal; or the same exit code and last words."""
+def ends_alike(trial: Trial, control: Trial, trials: Sequence[Trial]) -> bool:
+    """The same first failure. Where none is known: the same signal, or the same exit code and last words."""
+    own = first.best_seen(trial, (run for run in trials if run.plan.key == trial.plan.key))
+    if own and (other := first.first_in(control)):
+        return first.alike(own.failure, other.failure)
     with_nsys, without = trial.exit_code or 0, control.exit_code or 0
     if fatal_signal(with_nsys) or fatal_signal(without):
         return fatal_signal(with_nsys) == fatal_signal(without)
@@ -47,12 +51,6 @@ def ends_alike(trial: Trial, control: Trial) -> bool:
 
 def _lines(output: str) -> list[str]:
     return list(filter(None, map(gist_of, output.splitlines())))
-
-
-def gist_of(line: str) -> str:
-    """Less all that differs from run to run. Empty if no word is left."""
-    gist = " ".join(_CHANGEABLE.sub("", without_colours(line)).split())
-    return gist if any(map(str.isalpha, gist)) else ""
 
 
 def is_error(gist: str) -> bool:
@@ -88,7 +86,9 @@ def ran_past(trial: Trial, outcome: Outcome, fault: Trial, where: Phase | None) 
         return False
     if trial.stop_reason is StopReason.PASSED:
         return False
-    lost_kernels = fault.report and any(finding.id == "killed-before-flush" for finding in fault.report.findings)
+    lost_kernels = fault.report and any(
+        finding.id in ("killed-before-flush", "forked-worker") for finding in fault.report.findings
+    )
     if (
         lost_kernels
         and fault.report

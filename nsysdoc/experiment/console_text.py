@@ -1,9 +1,15 @@
-"""What nsys's terminal output alone can show. The program prints to the same terminal, so nothing is confirmed."""
+"""What terminal output alone can show. The program prints to the same terminal, so nothing is confirmed."""
 
 import re
 from collections.abc import Iterator, Sequence
 
+from msgspec.structs import replace
+
+from nsysdoc.crashes.first import FirstFailure, first_of
+from nsysdoc.crashes.printed import failures_in
+from nsysdoc.crashes.wording import as_crash
 from nsysdoc.faults.core.catalog import families
+from nsysdoc.faults.crash import advice_on, sign_of
 from nsysdoc.model.answer import Answer
 from nsysdoc.model.terms import Confidence, Finding, Verdict
 
@@ -21,8 +27,9 @@ _SUMMARIES = {
 }
 
 
-def is_of_nsys(text: str) -> bool:
-    return bool(_BEGAN.search(text) or _WROTE.search(text) or _TYPED.search(text) or any(_known_faults(text)))
+def tells_something(text: str) -> bool:
+    of_nsys = _BEGAN.search(text) or _WROTE.search(text) or _TYPED.search(text)
+    return bool(of_nsys or any(_known_faults(text)) or failures_in(text))
 
 
 def explain_printed(texts: Sequence[str]) -> Answer:
@@ -31,6 +38,25 @@ def explain_printed(texts: Sequence[str]) -> Answer:
 
 
 def _explained(text: str) -> Answer:
+    answer, failures = _of_nsys(text), failures_in(text)
+    # A text that is nothing but a logged traceback was pasted for that.
+    last = FirstFailure(failures[-1]) if failures and answer.verdict is Verdict.INCONCLUSIVE else None
+    if not (first := first_of(failures) or last):
+        return answer
+    sign = sign_of(first, under_nsys=True)
+    advice = f"{advice_on(first)} The text cannot show whether it fails without nsys too."
+    title = f"The first failure: {sign.values['failure']}"
+    finding = Finding("first-failure", title, Confidence.LIKELY, tuple(sign.evidence), advice)
+    known = tuple(one for one in answer.findings if one.id != "output-ends")
+    if known and answer.verdict is not Verdict.INCONCLUSIVE:
+        return replace(answer, findings=(*known, finding), crash=as_crash(first))
+    verdict = Verdict.CRASH if first.failure.signal or first.failure.native else Verdict.FAILURE
+    return Answer(
+        verdict, None, f"by what was printed, {sign.values['failure']}", (*known, finding), crash=as_crash(first)
+    )
+
+
+def _of_nsys(text: str) -> Answer:
     if found := sorted(_known_faults(text), key=lambda pair: pair[0] is Verdict.INCONCLUSIVE):
         verdict, findings = found[0][0], tuple(finding for _, finding in found)
         return Answer(verdict, None, f"by what was printed, {_SUMMARIES[verdict]}", findings)

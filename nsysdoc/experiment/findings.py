@@ -4,6 +4,7 @@ import os
 from collections.abc import Iterator
 from typing import NamedTuple
 
+from nsysdoc.crashes.wording import sentence
 from nsysdoc.experiment import claims, wording
 from nsysdoc.experiment.conclusions import Fault
 from nsysdoc.experiment.history import History
@@ -74,11 +75,8 @@ class FaultFindings:
             return Account(notes, [], True)
         if verdict is Verdict.INCONCLUSIVE and not self._trial.cut_short:
             return Account(notes or [wording.unsettled(self._history, self._trial)], [], False)
-        shown = (
-            bool(self._trial.stall)
-            and not self._fault.experiment.by_chance
-            and any(note.match.rule.stands_alone for note in self._notes)
-        )
+        plain = any(note.match.rule.stands_alone and note.match.sign.mechanism_seen for note in self._notes)
+        shown = plain and not self._fault.experiment.by_chance
         if shown and not self._fault.cure and self._history.control is None:
             return Account(notes, [], False, shown)
         symptoms = [text for note in self._notes for text in note.match.sign.evidence]
@@ -87,7 +85,7 @@ class FaultFindings:
     def _named(self) -> Account:
         (match, confidence), *others = self._causes
         cure = self._fault.cure
-        only_a_consequence = match.rule.names_hang or confidence is not Confidence.CONFIRMED
+        only_a_consequence = match.rule.names_hang or not (confidence is Confidence.CONFIRMED or match.rule.stated)
         if cure and only_a_consequence and not self._helped(match):
             return Account([self._unnamed([]), as_finding(match, confidence)], self._blamed, True)
         removed = [change for change in cure if change.edit in _TAKES_AWAY]
@@ -113,10 +111,10 @@ class FaultFindings:
 
     def _refuted(self, match: Match) -> bool:
         """A rule that only fitted the evidence falls once its remedies have failed, or something else has cured."""
-        if match.sign.mechanism_seen or not match.remedies or self._helped(match):
+        if match.sign.mechanism_seen or match.rule.stated or not match.remedies or self._helped(match):
             return False
         tried = (Plan(Purpose.VERIFY, (*self._trial.plan.changes, *remedy)) for remedy in match.remedies)
-        return bool(self._fault.cure) or (not match.rule.stated and all(map(self._history.runs, tried)))
+        return bool(self._fault.cure) or all(map(self._history.runs, tried))
 
     def _unnamed(self, symptoms: list[str]) -> Finding:
         """A fault that no rule knows."""
@@ -157,6 +155,8 @@ class FaultFindings:
     def _last_words(self) -> list[str]:
         if not self._trial.exit_code:
             return []
+        if first := self._history.evidence(self._trial).first_failure:
+            return [sentence(first)]
         if self._trial.app_started:
             return [f"the output ends: {text}" for text in self._trial.last_words]
         said = [text for text in last_lines(self._trial.output, 40) if not NSYS_CHATTER.match(text)]

@@ -14,8 +14,10 @@ from nsysdoc.nsys.shown import lasting, shown
 def fix_of(history: History, conclusions: Conclusions) -> Fix | None:
     if changes.traces_nothing(history.record, conclusions.cure, history.settings):
         return None
-    if conclusions.best:
-        return _tried(history, conclusions.best)
+    if best := conclusions.best or history.programs_cure():
+        return _tried(history, best)
+    if history.programs_remedies():
+        return None
     if conclusions.cure:
         unclear = history.outcome(conclusions.faults[-1].trial).verdict is Verdict.INCONCLUSIVE
         note = (

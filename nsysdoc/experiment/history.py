@@ -11,10 +11,11 @@ from nsysdoc.experiment import claims
 from nsysdoc.experiment.outcome import command_of, control_of, is_nsys_doing, outcome
 from nsysdoc.faults.core import catalog
 from nsysdoc.faults.core.evidence import Evidence
+from nsysdoc.model.command import Changes
 from nsysdoc.model.record import Record
 from nsysdoc.model.stacks import Standstill
 from nsysdoc.model.terms import Phase, Verdict
-from nsysdoc.model.trial import Outcome, Plan, StopReason, Trial
+from nsysdoc.model.trial import Outcome, Plan, Purpose, StopReason, Trial
 from nsysdoc.nsys import changes
 from nsysdoc.nsys.false_starts import MAX_FALSE_STARTS, app_may_have_run, is_false_start
 
@@ -59,10 +60,12 @@ class History:
         fault = self.record.trials[trial.plan.against - 1]
         return claims.ran_past(trial, self.outcome(trial), fault, self.outcome(fault).phase)
 
+    def evidence(self, trial: Trial) -> Evidence:
+        return Evidence(self.record, trial, self.outcome(trial), command_of(self.record, trial), self.control)
+
     def matches(self, trial: Trial) -> list[catalog.Match]:
         if trial.number not in self._matches:
-            evidence = Evidence(self.record, trial, self.outcome(trial), command_of(self.record, trial), self.control)
-            self._matches[trial.number] = catalog.matches(evidence)
+            self._matches[trial.number] = catalog.matches(self.evidence(trial))
         return self._matches[trial.number]
 
     def runs(self, plan: Plan) -> list[Trial]:
@@ -103,7 +106,8 @@ class History:
         seen = (trial.standstill for trial in (subject, *alike) if trial and trial.standstill)
         best = next((one for one in seen if not one.obstacle), subject.standstill)
         tasks = self.control.tasks if self.control and verdict is Verdict.APP_PROBLEM else ()
-        best = replace(best, places=(*tasks, *best.places))
+        launches = [trial.standstill for trial in self.runs(Plan(Purpose.LOCATE)) if trial.standstill]
+        best = replace(best, places=(*tasks, *(launches[0].places[:1] if launches else ()), *best.places))
         return best if best.places and (subject.stall or best.seconds >= 1) else None
 
     @property
@@ -181,6 +185,21 @@ class History:
     def is_racy(self, fault: Trial) -> bool:
         verdict, phase = self.outcome(fault)
         return phase is Phase.APP_RUN and verdict in (Verdict.HANG, Verdict.CRASH, Verdict.FAILURE)
+
+    def programs_cure(self) -> Plan | None:
+        """For a program that hangs by itself: a changed command with which it is healthy."""
+        plans = (Plan(Purpose.VERIFY, remedy) for remedy in self.programs_remedies())
+        healthy = (runs[0] for plan in plans if (runs := self.runs(plan)) and self.works(runs[0]))
+        return next((run.plan for run in healthy if self.outcome(run).verdict is Verdict.HEALTHY), None)
+
+    def programs_remedies(self) -> list[Changes]:
+        is_own = self.outcome(self.subject).verdict is Verdict.APP_PROBLEM
+        return [
+            remedy
+            for match in self.matches(self.subject)
+            if is_own and match.rule.names_hang
+            for remedy in match.remedies
+        ]
 
     def best_cure(self) -> Plan | None:
         """Of the changed commands that ran the user's app and never failed, the one that gives up least."""

@@ -5,10 +5,12 @@ from dataclasses import dataclass
 
 from msgspec.structs import replace
 
+from nsysdoc.crashes.first import first_in
 from nsysdoc.experiment import timeouts
 from nsysdoc.experiment.history import SEARCH_DOUBT, History
 from nsysdoc.experiment.outcome import needs_control
 from nsysdoc.model.command import Changes, Edit
+from nsysdoc.model.failure import CRASH_SIGNALS
 from nsysdoc.model.stacks import Obstacle
 from nsysdoc.model.trial import Plan, Purpose, Trial
 
@@ -59,9 +61,19 @@ class Trials:
             and not plan.row
             and not self.history.record.trials[plan.against - 1].app_started
         )
+        limits, opens_stacks = timeouts.limits_for(self.history, plan), refused or has_tasks
         return replace(
-            plan, limits=timeouts.limits_for(self.history, plan), brief=bool(early), opens_stacks=refused or has_tasks
+            plan, limits=limits, brief=bool(early), opens_stacks=opens_stacks, holds_crashes=self._wants_stack(plan)
         )
+
+    def _wants_stack(self, plan: Plan) -> bool:
+        """Holding changes a run a little, so under nsys it is done once, and never for a line that may be verified."""
+        history = self.history
+        if plan.stand_in or not plan.against or not _crashed(history.record.trials[plan.against - 1]):
+            return False
+        if plan.is_control or (history.control and _crashed(history.control)):  # only places can tell two crashes apart
+            return True
+        return plan.purpose is Purpose.REPEAT and not any(run.plan.holds_crashes for run in history.experiments)
 
     def side_by_side(self, fault: Trial, plans: Sequence[Plan]) -> None:
         """Runs that share a TMPDIR would see each other at its lock, and that would look like another fault."""
@@ -78,7 +90,9 @@ class Trials:
         """A run, and the control too if its outcome depends on one."""
         trial = self.run(plan, index)
         if needs_control(self.history.record, trial) and not (plan.changes and self.history.works(trial)):
-            self.run(Plan(Purpose.CONTROL, against=trial.number))
+            control = self.run(Plan(Purpose.CONTROL, against=trial.number))
+            if _crashed(trial) and _crashed(control) and control.failures and trial.number == 1:
+                self.run(replace(plan, purpose=Purpose.REPEAT, against=trial.number), 1)
         return trial
 
     def cures(self, fault: Trial, extra: Changes, purpose: Purpose, stand_in: bool, *, fully: bool = False) -> bool:
@@ -86,6 +100,10 @@ class Trials:
         count = max(self.history.passes_needed(fault, SEARCH_DOUBT), len(self.history.runs(plan)))
         runs = (self.run(plan, index) for index in range(count))
         return all(self.history.works(run) if fully else self.history.got_past(run, fault) for run in runs)
+
+
+def _crashed(trial: Trial) -> bool:
+    return bool((first := first_in(trial)) and first.failure.signal in CRASH_SIGNALS)
 
 
 def joined(first: Changes, second: Changes) -> Changes:

@@ -3,6 +3,7 @@
 import math
 
 from nsysdoc.config import default_settings
+from nsysdoc.crashes.first import first_in
 from nsysdoc.experiment import claims
 from nsysdoc.faults.core.catalog import stall_kind
 from nsysdoc.faults.gpu_data import ranges_found_in_forks
@@ -12,7 +13,7 @@ from nsysdoc.model.command import Command
 from nsysdoc.model.process import Role, fatal_signal
 from nsysdoc.model.record import Record, Source
 from nsysdoc.model.terms import Phase, Verdict
-from nsysdoc.model.trial import Outcome, ReportState, StopReason, Trial
+from nsysdoc.model.trial import Outcome, Purpose, ReportState, StopReason, Trial
 from nsysdoc.nsys import flags, line
 
 # A run that was stopped in one of these states counts as stuck only if, without nsys, the app never stays in it
@@ -23,7 +24,8 @@ _OLD_ORPHAN = 20.0  # seconds
 
 
 def control_of(record: Record) -> Trial | None:
-    return next((trial for trial in reversed(record.trials) if trial.plan.is_control and not trial.cut_short), None)
+    controls = (trial for trial in reversed(record.trials) if trial.plan.purpose is Purpose.CONTROL)
+    return next((trial for trial in controls if not trial.cut_short), None)
 
 
 def command_of(record: Record, trial: Trial) -> Command:
@@ -36,7 +38,7 @@ def outcome(record: Record, trial: Trial) -> Outcome:
     control = control_of(record)
     if control is None or trial.plan.stand_in or trial.plan.is_control:
         return alone
-    if _fails_alike(trial, alone, control, _alone(record, control)):
+    if _fails_alike(record, trial, alone, control):
         return Outcome(Verdict.APP_PROBLEM, alone.phase)
     if _load_failed(trial) and alone.verdict is Verdict.INCONCLUSIVE and not control.unserved:
         return Outcome(Verdict.FAILURE, Phase.APP_RUN)
@@ -50,7 +52,8 @@ def _load_failed(trial: Trial) -> bool:
     return bool(trial.serving and trial.serving.failure and trial.serving.failure.exit_code not in (0, 126, 127))
 
 
-def _fails_alike(trial: Trial, alone: Outcome, control: Trial, without: Outcome) -> bool:
+def _fails_alike(record: Record, trial: Trial, alone: Outcome, control: Trial) -> bool:
+    without = _alone(record, control)
     if app_not_launched(trial):
         return control.exit_code in (126, 127)  # as a shell says that it cannot be run
     if not (alone.phase and alone.phase.in_app) or (trial.exit_code or 0) < 0:  # then nsys itself died
@@ -61,7 +64,11 @@ def _fails_alike(trial: Trial, alone: Outcome, control: Trial, without: Outcome)
     )
     if rests_as_long or (without.verdict is Verdict.HANG and (alone.verdict is Verdict.HANG or unseen)):
         return not is_nsys_doing(trial) and claims.stuck_alike(trial, control)
-    return alone.verdict in _ENDS_BADLY and without.verdict in _ENDS_BADLY and claims.ends_alike(trial, control)
+    return (
+        alone.verdict in _ENDS_BADLY
+        and without.verdict in _ENDS_BADLY
+        and claims.ends_alike(trial, control, record.trials)
+    )
 
 
 def reached_its_goal(trial: Trial) -> bool:
@@ -122,7 +129,11 @@ def _bad_ending(record: Record, trial: Trial) -> Outcome | None:
         return None
     told = trial.log.app_failed or not trial.log.milestones or record.command.outer is not None
     by_app = trial.app_started and code > 0 and told
-    return Outcome(Verdict.CRASH if fatal_signal(code) else Verdict.FAILURE, Phase.APP_RUN if by_app else trial.phase)
+    first = first_in(trial) if by_app else None
+    return Outcome(
+        Verdict.CRASH if fatal_signal(code) or (first and first.failure.signal) else Verdict.FAILURE,
+        Phase.APP_RUN if by_app else trial.phase,
+    )
 
 
 def _bad_report(trial: Trial) -> Outcome | None:

@@ -13,6 +13,7 @@ from dataclasses import dataclass
 from msgspec.structs import replace
 
 from nsysdoc.config import Settings
+from nsysdoc.crashes.first import is_cuda_error
 from nsysdoc.experiment.bisection import bisected, suspects
 from nsysdoc.experiment.forecast import ladder
 from nsysdoc.experiment.history import FINAL_DOUBT, REPEATS, History
@@ -20,6 +21,7 @@ from nsysdoc.experiment.lookup import FEW_RUNS, Missing, OutOfRuns, Scope, Trial
 from nsysdoc.experiment.reduce import smallest, without_spare
 from nsysdoc.model.command import FLAG_EDITS, FOLLOW_FORKS, Changes, Edit
 from nsysdoc.model.record import Record
+from nsysdoc.model.stacks import Activity
 from nsysdoc.model.terms import Verdict
 from nsysdoc.model.trial import Plan, Purpose, ReportState, Trial
 from nsysdoc.nsys import changes
@@ -37,11 +39,18 @@ def next_trials(record: Record, settings: Settings, scope: Scope) -> Next:
     history = History(record, settings)
     wanted_more = False
     try:
-        for step in (_Search.cure, _Search.corner_flags, _Search.get_full_log, _Search.climb_ladder):
+        for step in (
+            _Search.cure,
+            _Search.help_program,
+            _Search.corner_flags,
+            _Search.get_full_log,
+            _Search.climb_ladder,
+        ):
             try:
                 step(_Search(history, scope))
             except OutOfRuns:
-                wanted_more |= step is not _Search.corner_flags or history.app_runs >= scope.max_runs
+                is_extra = step in (_Search.corner_flags, _Search.help_program)
+                wanted_more |= not is_extra or history.app_runs >= scope.max_runs
     except Missing as missing:
         return Next(missing.plans)
     return Next((), wanted_more)
@@ -203,6 +212,23 @@ class _Search:
                 if faults_left and (more := self.without_loss(trial, faults_left - 1)):
                     return more
         return ()
+
+    def help_program(self) -> None:
+        """For a program that fails by itself: try the cures of its hang, or find where a bad kernel is launched."""
+        history, subject = self._history, self._history.subject
+        if history.outcome(subject).verdict is not Verdict.APP_PROBLEM:
+            return
+        for remedy in history.programs_remedies():
+            if (
+                history.outcome(self._trials.run(Plan(Purpose.VERIFY, remedy, against=subject.number))).verdict
+                is Verdict.HEALTHY
+            ):
+                break
+        seen = history.evidence(subject)
+        failed = seen.first_failure and is_cuda_error(seen.first_failure.failure)
+        spins = any(place.activity is Activity.GPU and not place.ranks for place in seen.places[:1])
+        if failed or (spins and not any(match.rule.names_hang for match in history.matches(subject))):
+            self._trials.run(Plan(Purpose.LOCATE, against=subject.number))
 
     def corner_flags(self) -> None:
         """Once turning flags off has cured the fault: the fewest that still fail, and what else they need."""

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 
 from nsysdoc.config import Settings
+from nsysdoc.crashes.wording import as_crash
 from nsysdoc.experiment import wording
 from nsysdoc.experiment.conclusions import Conclusions, conclude
 from nsysdoc.experiment.findings import FaultFindings, as_finding
@@ -48,6 +49,7 @@ def diagnose(record: Record, settings: Settings) -> Answer:
         tuple(stuck_groups(standstill)) if standstill else (),
         stack_words.context(standstill) if standstill else {},
         tuple(stuck_groups(Standstill(standstill.seconds if standstill else 0.0, history.subject.leads))),
+        as_crash(first) if (first := history.evidence(history.subject).first_failure) else None,
     )
 
 

@@ -2,6 +2,7 @@
 
 import re
 
+from nsysdoc.crashes.wording import sentence
 from nsysdoc.experiment.history import History
 from nsysdoc.faults.lost_processes import NSYS_STOPPED
 from nsysdoc.model.answer import Row
@@ -49,6 +50,16 @@ def headline(history: History, trial: Trial) -> str:
         return f"your server has lost a process: {death.name} {death.ending}"
     if (standstill := history.standstill) and verdict in (Verdict.HANG, Verdict.APP_PROBLEM):
         return _stuck(history, trial, standstill, verdict)
+    if first := history.evidence(trial).first_failure:
+        alone = history.control and history.outcome(history.control).verdict is Verdict.HEALTHY
+        how = (
+            ", with and without nsys"
+            if verdict is Verdict.APP_PROBLEM
+            else " only under nsys"
+            if alone
+            else " under nsys" * bool(history.control)
+        )
+        return f"your job {'crashes' if first.failure.signal else 'fails'}{how}: {sentence(first)}"
     match verdict:
         case Verdict.HEALTHY:
             return _healthy(trial, history.record.server)
@@ -162,7 +173,7 @@ def what(plan: Plan, stand_in: str) -> str:
     if plan.row:
         return plan.row
     if plan.is_control:
-        return "your program without nsys"
+        return "your program without nsys" + ", with CUDA_LAUNCH_BLOCKING=1" * (plan.purpose is Purpose.LOCATE)
     if plan.purpose is Purpose.ALL_OFF:
         return f"{stand_in}, every flag off"
     app = stand_in if plan.stand_in else "" if plan.changes else "your command"

@@ -1,12 +1,22 @@
 """A job that waits for the lock of a build or a cache."""
 
+from collections.abc import Iterator
+
 from nsysdoc.faults.core.evidence import Evidence, Sign
 from nsysdoc.faults.core.family import Family
+from nsysdoc.model.command import Change, Changes, Edit
 from nsysdoc.model.stacks import Channel, ChannelKind
 from nsysdoc.nsys.line import join
 from nsysdoc.stuck import wording
 
-family = Family(60, needs_nsys=False)
+# By a file on the stack: the variable that moves its cache.
+_CACHES = {
+    "flashinfer/": "FLASHINFER_WORKSPACE_BASE",
+    "torch/_inductor/": "TORCHINDUCTOR_CACHE_DIR",
+    "triton/": "TRITON_CACHE_DIR",
+    "torch/utils/cpp_extension.py": "TORCH_EXTENSIONS_DIR",
+}
+family = Family(60, [*_CACHES, *_CACHES.values()], needs_nsys=False)
 
 
 def _lock(seen: Evidence) -> tuple[str, Channel] | None:
@@ -43,4 +53,14 @@ def left(seen: Evidence) -> Sign | None:
         return None
     who, channel = lock
     age = [f"it was last changed {channel.unheld_for / 60:.0f} minutes ago"] * bool(channel.unheld_for)
-    return Sign(age, {"who": who, "path": channel.address, "command": join(["rm", "--", channel.address])})
+    values = {"who": who, "path": channel.address, "command": join(["rm", "--", channel.address])}
+    return Sign(age, values, remedies=list(_fresh_cache(seen)))
+
+
+def _fresh_cache(seen: Evidence) -> Iterator[Changes]:
+    """Only of what is built, since downloading again may take hours."""
+    frames = " ".join(frame for place in seen.places if place.channel for frame in place.stack)
+    for file, variable in _CACHES.items():
+        if file in frames and seen.host.spare_folder:
+            yield (Change(Edit.APP_VARIABLE, variable, f"{seen.host.spare_folder}/{variable.lower()}-{seen.host.uid}"),)
+            break

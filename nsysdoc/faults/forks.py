@@ -2,6 +2,7 @@
 
 from nsysdoc.faults.core.evidence import Evidence, Sign
 from nsysdoc.faults.core.family import Family
+from nsysdoc.model.command import Change, Changes, Edit
 from nsysdoc.model.stacks import Activity
 from nsysdoc.stuck import wording
 
@@ -14,6 +15,7 @@ _POOLS = {
     "jax": "JAX",
     "xla": "JAX",
 }
+_NO_POOL = {"OpenMP": ("OMP_NUM_THREADS", "1"), "tokenizers": ("TOKENIZERS_PARALLELISM", "false")}
 family = Family(63, list(_POOLS), needs_nsys=False)
 
 
@@ -32,5 +34,8 @@ def forked_after_threads(seen: Evidence) -> Sign | None:
         if pool or (place.activity is Activity.LOCK and not place.waits_for):
             what = f"the threads of {pool} that it now waits for" if pool else "the thread that held a lock"
             evidence = [f"it waits at {wording.where(place)}, and a fork copies only the thread that calls it"]
-            return Sign(evidence, {"who": wording.who(place), "what": what}, mechanism_seen=pool == "OpenMP")
+            remedies: list[Changes] = [(Change(Edit.APP_VARIABLE, *_NO_POOL[pool]),)] if pool in _NO_POOL else []
+            return Sign(
+                evidence, {"who": wording.who(place), "what": what}, [], remedies, mechanism_seen=pool == "OpenMP"
+            )
     return None

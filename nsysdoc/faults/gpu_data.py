@@ -1,4 +1,4 @@
-"""What keeps GPU data out of a report: the driver, other profilers, and workers that nsys did not trace."""
+"""What keeps GPU data out of a report: the driver, other profilers, and workers that never flush."""
 
 import itertools
 import re
@@ -8,6 +8,7 @@ from nsysdoc.faults.core.evidence import Evidence, Sign
 from nsysdoc.faults.core.family import Family, Trait
 from nsysdoc.model.answer import Check, CheckStatus
 from nsysdoc.model.command import FOLLOW_FORKS, NO_GPU_METRICS, Change, Changes, Edit
+from nsysdoc.model.process import Role
 from nsysdoc.model.record import Host, Record
 from nsysdoc.model.terms import Verdict
 from nsysdoc.model.trial import Trial
@@ -50,14 +51,23 @@ def data_missing(seen: Evidence) -> Sign | None:
     causes = [finding.id for finding in seen.trial.report.findings] if seen.trial.report else []
     spawn = tuple(Change(Edit.APP_VARIABLE, *item) for item in presets.for_program(seen.command.app).spawn.items())
     remedies: list[Changes] = [spawn] if "forked-worker" in causes else []
-    samples = seen.trial.recording.samples if seen.trial.recording else ()
-    if "killed-before-flush" in causes and (
-        lived := [one.at for one in samples if one.cuda_users and not one.cuda_killed]
-    ):
-        began = next((mark.at for mark in seen.trial.marks if not mark.phase.before_app), 0.0)
-        if (seconds := int(lived[-1] - began - _FLUSH_SECONDS)) > lived[0] - began:  # stop while the worker still lives
-            remedies.append((Change(Edit.SET_FLAG, "duration", str(seconds)), Change(Edit.SET_FLAG, "kill", "none")))
+    if {"killed-before-flush", "forked-worker"} & {*causes} and (seconds := _seconds_while_workers_live(seen.trial)):
+        stop = Change(Edit.SET_FLAG, "duration", str(seconds)), Change(Edit.SET_FLAG, "kill", "none")
+        remedies.append((*FOLLOW_FORKS * ("forked-worker" in causes), *stop))
     return Sign(remedies=remedies, hopeless=True) if causes else None
+
+
+def _seconds_while_workers_live(trial: Trial) -> int:
+    """From the program's start until shortly before its first CUDA process went. 0 if none lived for long enough."""
+    samples = trial.recording.samples if trial.recording else ()
+    lived = [
+        one.at
+        for one in samples
+        if one.cuda_users and not one.cuda_killed and {*one.cuda_forked} <= {app.pid for app in one.living(Role.APP)}
+    ]
+    began = next((mark.at for mark in trial.marks if not mark.phase.before_app), 0.0)
+    seconds = int(lived[-1] - began - _FLUSH_SECONDS) if lived else 0
+    return seconds if lived and seconds > lived[0] - began else 0
 
 
 @family.rule(

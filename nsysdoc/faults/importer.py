@@ -13,7 +13,10 @@ from nsysdoc.model.terms import Verdict
 from nsysdoc.model.trial import ReportState
 from nsysdoc.nsys import changes, output
 
-family = Family(85, ["No space left on device", "Disk quota exceeded", "Wrong event order"])
+family = Family(85, ["No space left on device", "Disk quota exceeded", "Wrong event order", "ConvertGpuTicksToSyncNs"])
+_STRUCTURE = re.compile(r"Throw in function|Dynamic exception type|[{}]\s*$|^\s*(Type|Status): |^\*+ Analysis failed")
+_WRAPPING = re.compile(r'^\s*Value: "|"\s*$')
+_CLOCK = "ConvertGpuTicksToSyncNs"
 _CONVERT = "The data is not lost: `QdstrmImporter -i X.qdstrm` of the same nsys version converts it, on any machine."
 
 
@@ -102,6 +105,19 @@ def no_sys(seen: Evidence) -> Sign | None:
 
 
 @family.rule(
+    "gpu-clock-unreadable",
+    reported=True,
+    stated=True,
+    seen_as=f"The importer fails in `{_CLOCK}`.",
+    title="nsys cannot convert the GPU's clock, as in gVisor and other sandboxes",
+    advice="Put the line CuptiUseRawGpuTimestamps=false into the file that `nsys -z` names, and profile again.",
+)
+def gpu_clock(seen: Evidence) -> Sign | None:
+    said = _CLOCK in seen.trial.log.importer_said or _CLOCK in seen.trial.output
+    return Sign([f"it failed in {_CLOCK}"], hopeless=True) if said else None
+
+
+@family.rule(
     "importer-rejects",
     seen_as="The importer starts, and refuses the data, as with `Wrong event order`.",
     title="nsys's importer rejects the raw data{why}",
@@ -110,6 +126,8 @@ def no_sys(seen: Evidence) -> Sign | None:
 )
 def rejects(seen: Evidence) -> Sign | None:
     if not (_left_raw(seen) and _starts(seen)) or seen.host.lacks_sys or _full_disk(seen) or seen.host.output.is_full:
+        return None
+    if gpu_clock(seen):
         return None
     quoted = _quoted(seen)
     why = f": {quoted[min(1, len(quoted) - 1)].partition(': ')[2][:160]}" if quoted else ""
@@ -130,9 +148,12 @@ def complained(seen: Evidence) -> Sign | None:
 
 
 def _quoted(seen: Evidence) -> list[str]:
-    lines = [" ".join(text.split()) for text in seen.trial.log.importer_said.splitlines() if re.search("[a-z]", text)]
-    lines = [text for text in lines if not re.search(r"Throw in function|Dynamic exception type", text)]
-    telling = [text for text in lines[1:] if re.search(r"(?i)error|fail|wrong|cannot", text)] or lines[1:]
+    """Its first line, and the messages from inside the nested blocks that follow."""
+    said = seen.trial.log.importer_said.replace("\\n", "\n")
+    lines = [" ".join(_WRAPPING.sub("", text).split()) for text in said.splitlines() if not _STRUCTURE.search(text)]
+    lines = [text for text in lines if re.search("[a-z]", text)]
+    messages = re.findall(r"tag_(?:message|error_text)\*\] = (.*?)\"?$", said, re.MULTILINE)
+    telling = messages or [text for text in lines[1:] if re.search(r"(?i)error|fail|wrong|cannot", text)] or lines[1:]
     return [f"the importer said: {text[:240]}" for text in dict.fromkeys((*lines[:1], *telling[:2]))]
 
 
@@ -169,6 +190,7 @@ def error(host: Host) -> Iterator[Trait]:
     yield Trait("the importer's error", host.nsys.importer_error, 75)
 
 
+family.prints("gpu-clock-unreadable", _CLOCK, Verdict.NO_REPORT)
 family.prints(
     "output-disk-full",
     r"(?:Import|nsys-rep|qdstrm)(?s:.{0,600}?)(?:No space left on device|Disk quota exceeded)",

@@ -3,6 +3,7 @@
 from nsysdoc.faults.core.evidence import Evidence, Sign
 from nsysdoc.faults.core.family import Family
 from nsysdoc.model.stacks import Activity
+from nsysdoc.model.trial import Purpose
 from nsysdoc.stuck import wording
 
 family = Family(67, needs_nsys=False)
@@ -21,3 +22,16 @@ def runs_on(seen: Evidence) -> Sign | None:
         return None
     values = {"name": kernel.name, "at": f" ({kernel.where})" * bool(kernel.where), "who": wording.who(place)}
     return Sign([f"cuda-gdb found it running{' in the run without nsys' * bool(alone)}"], values, mechanism_seen=True)
+
+
+@family.cause_of_hang(
+    "launch-does-not-end",
+    seen_as="The job waits for the GPU, and with CUDA_LAUNCH_BLOCKING=1 it stands where the kernel is launched.",
+    title="The kernel that is launched at {where} does not end",
+    advice="Look at what that kernel waits for or loops on.",
+)
+def launch_does_not_end(seen: Evidence) -> Sign | None:
+    stills = (trial.standstill for trial in seen.record.trials if trial.plan.purpose is Purpose.LOCATE and trial.stall)
+    place = next((still.places[0] for still in stills if still and still.places), None)
+    evidence = ["with CUDA_LAUNCH_BLOCKING=1 the job stands at that line"]
+    return Sign(evidence, {"where": wording.where(place)}, mechanism_seen=True) if place and seen.places else None

@@ -1,13 +1,14 @@
-"""Sessions that `attach` finds without a program, or without a collection."""
+"""Sessions without a program or without a collection, and commands that go to the wrong one."""
 
 from nsysdoc.faults.core.evidence import Evidence, Sign
-from nsysdoc.faults.core.family import Family
+from nsysdoc.faults.core.family import FAULTS, Family
 from nsysdoc.model.process import Role
 from nsysdoc.model.record import Listed, Source
 from nsysdoc.model.terms import Verdict
 from nsysdoc.nsys import layout
 
-family = Family(56)
+_REFUSED = "Configuring is not allowed"
+family = Family(56, [_REFUSED])
 
 
 def _listed(seen: Evidence) -> Listed | None:
@@ -65,3 +66,21 @@ def awaits_start(seen: Evidence) -> Sign | None:
         f"`{one.name}` was started and has no program: a mistyped name?" for one in seen.host.sessions if one.is_empty
     ]
     return Sign([f"its state is {listed.state}", *empty[:2]], {"name": listed.name}, mechanism_seen=True)
+
+
+@family.rule(
+    "start-without-session",
+    verdicts=[*FAULTS, Verdict.APP_PROBLEM],
+    stated=True,
+    seen_as=f"`{_REFUSED}`, from an `nsys start` that the program runs.",
+    title="An `nsys start` went to a session that is already set up, as it does when it names none",
+    advice="Give the run --session-new=NAME, and `nsys start` and `nsys stop` --session=NAME. `nsys sessions list` "
+    "shows what earlier tries have left, and `nsys shutdown --session=ID` ends that. A fresh TMPDIR only hides it.",
+)
+def start_without_session(seen: Evidence) -> Sign | None:
+    return (
+        Sign([f"nsys said: {_REFUSED}"], mechanism_seen=True, hopeless=True) if _REFUSED in seen.trial.output else None
+    )
+
+
+family.prints("start-without-session", _REFUSED, Verdict.FAILURE)

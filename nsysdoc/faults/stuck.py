@@ -45,7 +45,7 @@ _ADVICE = {
     Activity.LOCK: "Find who holds that lock. Threads must take locks in the same order, and a fork copies a held one.",
     Activity.COLLECTIVE: "Every rank must call the same collectives, in the same order.",
     Activity.GPU: "A kernel before that line has not ended. In a job without nsys, `nsysdoc attach --pause` names it "
-    "if cuda-gdb is installed. CUDA_LAUNCH_BLOCKING=1 shows which line launched it.",
+    "if cuda-gdb is installed. `nsysdoc diagnose` finds the line that launched it.",
 }
 _WAIT_ADVICE = {
     "queue": "Look at the thread or process that should serve that queue: it may have failed or ended.",

@@ -10,13 +10,13 @@ import socket
 import struct
 import time
 from collections.abc import Mapping
-from pathlib import PurePath
 from typing import Any
 
 from msgspec.structs import replace
 
 from nsysdoc.host import folders, installs, proc
 from nsysdoc.host.background import Background, threads_refused
+from nsysdoc.host.cgroup import memory_limit
 from nsysdoc.host.inherited import inherited, owns_process
 from nsysdoc.host.inputs import kind_of
 from nsysdoc.host.keeper import ask
@@ -180,16 +180,6 @@ def loopback_problem() -> str:
     except OSError as error:
         return f"a test connection over loopback failed: {error.strerror or error}"
     return ""
-
-
-def memory_limit(pid: int | None, root: str = "") -> int | None:
-    """The lowest on the way up from the process's own cgroup. In a container only the last part of that is mounted."""
-    limits = []
-    for controllers, path in re.findall(r"(?m)^\d+:(memory|):(/.*)", proc.read(f"{root}/proc/{pid or 'self'}/cgroup")):
-        name = "memory.limit_in_bytes" if controllers else "memory.max"
-        for group in (PurePath(path), *PurePath(path).parents):
-            limits.append(_number(proc.read(f"{root}/sys/fs/cgroup/{controllers}{group}/{name}")))
-    return min(filter(None, limits), default=None)
 
 
 def _number(text: str) -> int | None:

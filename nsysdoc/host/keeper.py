@@ -27,6 +27,13 @@ class Dispositions(NamedTuple):
     blocked: tuple[int, ...] = ()
 
 
+class HeldThread(NamedTuple):
+    pid: int
+    tid: int
+    signal: int
+    stack_overflow: int
+
+
 class KeeperLink:
     """What can be done by whoever holds a keeper's socket."""
 
@@ -36,6 +43,8 @@ class KeeperLink:
         self.child = 0
         self.killed: dict[int, int] = {}  # the signal of each orphan that died of one
         self.stopped_by = 0  # the signal that has last stopped the command, until that is dealt with
+        self.held: list[HeldThread] = []  # until they are dealt with
+        self.cannot_hold = False
         self._heard = b""
 
     def wait(self, seconds: float, *, wake: int | None = None) -> int | None:
@@ -73,6 +82,10 @@ class KeeperLink:
                     self.stopped_by = int(number)
                 case [b"killed", pid, number]:
                     self.killed[int(pid)] = int(number)
+                case [b"crashed", *numbers]:
+                    self.held.append(HeldThread(*map(int, numbers)))
+                case [b"untraced"]:
+                    self.cannot_hold = True
         return bool(said)
 
 
@@ -91,6 +104,7 @@ class Keeper(KeeperLink):
         scratch: Path | None = None,
         folder: str = "",
         foreground: bool | None = None,
+        holds_crashes: bool = False,
     ) -> None:
         """`streams` maps its descriptors to ours. Of 0, 1 and 2, one left out is the terminal, or else our own.
 
@@ -101,7 +115,7 @@ class Keeper(KeeperLink):
         """
         ours, theirs = socket.socketpair()
         super().__init__(ours)
-        self._terminal = terminal
+        self._terminal, self.scratch = terminal, scratch
         self._process: subprocess.Popen[bytes] | None = None
         passed = [theirs.fileno(), *set(streams.values())]
         keeper = [sys.executable, "-I", "-S", keeper_main.__file__, str(theirs.fileno())]
@@ -115,6 +129,7 @@ class Keeper(KeeperLink):
             "users_job": share is not None,
             "new_session": terminal is None and foreground is None,
             "foreground": foreground,
+            "holds_crashes": holds_crashes and bool(scratch),
             "ignored": list(map(int, (signals or inherited()).ignored)),
             "blocked": list(map(int, (signals or inherited()).blocked)),
         }

@@ -17,11 +17,14 @@ TYPE_CHECKING = False  # importing typing would take a third of the time to star
 if TYPE_CHECKING:
     from typing import Any
 
+    from nsysdoc.host.crash_holder import CrashHolder
+
 _PR_SET_CHILD_SUBREAPER = 36
 _CATCHABLE = set(signal.valid_signals()) - {signal.SIGKILL, signal.SIGSTOP}
 # Orders, of one byte each. Any other is a signal to pass on.
 END, RELEASE = 255, 254
 REPEAT = 253  # say again how the command has ended, if it has
+HOLD_ON, RESUME = 252, 251  # of the threads that have crashed
 _TIMEOUT = 3.0  # a process stuck inside a driver cannot be killed
 
 
@@ -93,21 +96,37 @@ def _keep(channel: int) -> None:
     signal.set_wakeup_fd(wake, warn_on_full_buffer=False)
     signal.signal(signal.SIGCHLD, lambda *_: None)
     signal.pthread_sigmask(signal.SIG_UNBLOCK, [signal.SIGCHLD])
+    holder = _crash_holder(spec, channel) if spec["holds_crashes"] else None
+    traced, has_been_traced = os.pipe()
     child = os.fork()
     if not child:
+        os.close(has_been_traced)
+        os.read(traced, 1)
         _start(spec)
+    if holder:
+        holder.trace(child)
+    os.close(has_been_traced)
     for source in set(spec["streams"].values()):
         os.close(source)
     _tell(channel, f"started {child}")
-    _serve(channel, woken, child, spec)
+    _serve(channel, woken, child, spec, holder)
 
 
-def _reap(child: int, channel: int) -> "int | None":
+def _crash_holder(spec: "dict[str, Any]", channel: int) -> "CrashHolder":
+    sys.path.append(os.path.dirname(os.path.dirname(os.path.dirname(__file__))))
+    from nsysdoc.host.crash_holder import CrashHolder
+
+    return CrashHolder(os.fsdecode(spec["scratch"]), lambda text: _tell(channel, text))
+
+
+def _reap(child: int, channel: int, holder: "CrashHolder | None") -> "int | None":
     """Returns the command's exit code, if it has just ended."""
     own = None
     with contextlib.suppress(ChildProcessError):
         while (change := os.waitpid(-1, os.WNOHANG | os.WUNTRACED))[0]:
             pid, status = change
+            if holder and holder.take(pid, status) and (pid != child or os.WIFSTOPPED(status)):
+                continue
             if pid == child and os.WIFSTOPPED(status):
                 _tell(channel, f"stopped {os.WSTOPSIG(status)}")
             elif pid == child:
@@ -117,16 +136,16 @@ def _reap(child: int, channel: int) -> "int | None":
     return own
 
 
-def _serve(channel: int, woken: int, child: int, spec: "dict[str, Any]") -> None:
+def _serve(channel: int, woken: int, child: int, spec: "dict[str, Any]", holder: "CrashHolder | None") -> None:
     ending = ""
     poller = select.poll()
     poller.register(channel, select.POLLIN)
     poller.register(woken, select.POLLIN)
     while True:
-        ready = dict(poller.poll())
+        ready = dict(poller.poll(holder.patience() if holder else None))
         with contextlib.suppress(BlockingIOError):
             os.read(woken, 4096)
-        if (code := _reap(child, channel)) is not None:
+        if (code := _reap(child, channel, holder)) is not None:
             child, ending = 0, f"exited {code}"
             _tell(channel, ending)
         if channel not in ready:
@@ -134,23 +153,30 @@ def _serve(channel: int, woken: int, child: int, spec: "dict[str, Any]") -> None
         order = b""
         with contextlib.suppress(OSError):
             order = os.read(channel, 1)
+        if holder and (not order or order[0] in (RELEASE, RESUME)):
+            holder.resume()
         if not order:
-            return _abandoned(child, spec)
+            return _abandoned(child, spec, holder)
         if order[0] in (END, RELEASE):
             return _end_all() if order[0] == END else None
         if order[0] == REPEAT:
             _tell(channel, ending)
-        elif child:
+        elif order[0] == HOLD_ON and holder:
+            holder.renew()
+        elif child and order[0] < RESUME:
             os.kill(child, order[0])
 
 
-def _abandoned(child: int, spec: "dict[str, Any]") -> None:
+def _abandoned(child: int, spec: "dict[str, Any]", holder: "CrashHolder | None") -> None:
     """nsysdoc is gone, and cannot tidy up."""
     if not spec["users_job"]:
         _end_all()
     elif child:
-        while os.wait()[0] != child:
-            pass
+        if holder:
+            holder.holds = False
+        while (change := os.wait())[0] != child or os.WIFSTOPPED(change[1]):
+            if holder:
+                holder.take(*change)
     if spec["scratch"]:
         import shutil
 

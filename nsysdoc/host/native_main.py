@@ -1,17 +1,18 @@
 """Prints the native stacks of some threads of one process as JSON. It runs as `python -I -S`, apart from nsysdoc.
 
-    native_main.py PID TID[:stop|:pause]...
+    native_main.py PID TID[:stop|:pause|:FILE]...
 
 A thread that waits in the kernel is not touched: /proc gives its stack pointer and its memory. Stopping it would end an
 epoll_wait, or a socket call with a timeout, with EINTR. A thread marked `:stop` is stopped alone if it runs, and one
 marked `:pause` whatever it does, for as long as it takes to copy its registers and its stack. elfutils' libdw then
-unwinds the copy.
+unwinds the copy. A FILE holds such a copy of a thread that has crashed.
 """
 
 import contextlib
 import ctypes
 import errno
 import json
+import marshal
 import os
 import platform
 import re
@@ -27,17 +28,21 @@ _FP, _SP = (6, 7) if _IS_X86 else (29, 31)  # as DWARF numbers them
 _ARM_LINK = 30
 _X86_ORDER = (10, 12, 11, 5, 13, 14, 4, 19, 9, 8, 7, 6, 3, 2, 1, 0)  # where ptrace has each of DWARF's
 _X86_RESULT, _X86_CALL, _X86_PC, _RESTART = 10, 15, 16, 514
-_DETACH, _GET, _SET, _SEIZE, _INTERRUPT, _WAIT_ALL = 17, 0x4204, 0x4205, 0x4206, 0x4207, 0x40000000
+DETACH, _GET, _SET, SEIZE, _INTERRUPT, _WAIT_ALL = 17, 0x4204, 0x4205, 0x4206, 0x4207, 0x40000000
 _LAST_FRAME = re.compile(r"_PyEval_EvalFrame.*|start_thread|__libc_start.*|_*clone3?|main")
 
-_libc = ctypes.CDLL(None, use_errno=True)
-_libc.ptrace.argtypes = (c_long, c_long, c_void_p, c_void_p)
+ptrace = ctypes.CDLL(None, use_errno=True).ptrace
+ptrace.argtypes = (c_long, c_long, c_void_p, c_void_p)
 
 
 class Thread(NamedTuple):
     pc: int
     registers: dict[int, int]
     stack: bytes
+
+    @property
+    def sp(self) -> int:
+        return self.registers[_SP]
 
 
 def _waiting(pid: int, tid: int, memory: int) -> Thread | None:
@@ -52,24 +57,37 @@ def _waiting(pid: int, tid: int, memory: int) -> Thread | None:
     return Thread(pc, {_SP: sp}, stack) if where()[-2:] == fields[-2:] else None
 
 
-def _stopped(tid: int, memory: int) -> Thread | None:
-    if _libc.ptrace(_SEIZE, tid, None, None):
-        return None
-    _libc.ptrace(_INTERRUPT, tid, None, None)
-    status = os.waitpid(tid, _WAIT_ALL)[1]
+def registers_of(tid: int) -> Thread | None:
+    """Of a thread that we have stopped, without its stack."""
     words = (c_uint64 * 34)()
     vector = (c_uint64 * 2)(ctypes.addressof(words), ctypes.sizeof(words))
+    if ptrace(_GET, tid, 1, vector):
+        return None
+    # The stop may have ended a call with EINTR. The kernel then starts that again, as it does for most others.
+    if _IS_X86 and c_long(words[_X86_CALL]).value >= 0 and c_long(words[_X86_RESULT]).value == -errno.EINTR:
+        words[_X86_RESULT] = -_RESTART
+        ptrace(_SET, tid, 1, vector)
+    registers = dict(enumerate((words[index] for index in _X86_ORDER) if _IS_X86 else words[:32]))
+    return Thread(words[_X86_PC if _IS_X86 else 32], registers, b"")
+
+
+def with_stack(thread: Thread, memory: int) -> Thread:
+    """After an overflow, the stack pointer stands beyond what is mapped."""
+    for gap in range(0, _STACK_BYTES, 1024):
+        with contextlib.suppress(OSError, OverflowError):
+            return thread._replace(stack=bytes(gap) + os.pread(memory, _STACK_BYTES, thread.sp + gap))
+    return thread
+
+
+def _stopped(tid: int, memory: int) -> Thread | None:
+    if ptrace(SEIZE, tid, None, None):
+        return None
+    ptrace(_INTERRUPT, tid, None, None)
+    status = os.waitpid(tid, _WAIT_ALL)[1]
     try:
-        if _libc.ptrace(_GET, tid, 1, vector):
-            return None
-        # It may have entered such a call just now. The kernel then starts that again, as it does for most others.
-        if _IS_X86 and c_long(words[_X86_CALL]).value >= 0 and c_long(words[_X86_RESULT]).value == -errno.EINTR:
-            words[_X86_RESULT] = -_RESTART
-            _libc.ptrace(_SET, tid, 1, vector)
-        registers = dict(enumerate((words[index] for index in _X86_ORDER) if _IS_X86 else words[:32]))
-        return Thread(words[_X86_PC if _IS_X86 else 32], registers, os.pread(memory, _STACK_BYTES, registers[_SP]))
+        return (thread := registers_of(tid)) and with_stack(thread, memory)
     finally:  # a signal may have come first, and must not be lost
-        _libc.ptrace(_DETACH, tid, None, 0 if status >> 16 else os.WSTOPSIG(status))
+        ptrace(DETACH, tid, None, 0 if status >> 16 else os.WSTOPSIG(status))
 
 
 class Unwinder:
@@ -169,7 +187,12 @@ def _demangled(name: bytes) -> str:
 
 
 def _main(pid: int, wanted: list[str]) -> dict[int, list[tuple[str, str]]]:
-    unwinder, memory, stacks = Unwinder(pid), os.open(f"/proc/{pid}/mem", os.O_RDONLY), {}
+    unwinder, stacks = Unwinder(pid), {}
+    copied, _, path = wanted[0].partition(":")
+    if path.startswith("/"):
+        with open(path, "rb") as file:
+            return {int(copied): unwinder.frames(int(copied), Thread(*marshal.load(file)))}
+    memory = os.open(f"/proc/{pid}/mem", os.O_RDONLY)
     for word in wanted:
         tid, _, how = word.partition(":")
         with contextlib.suppress(OSError, OverflowError):

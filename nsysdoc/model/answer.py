@@ -46,6 +46,22 @@ class Stuck(msgspec.Struct, frozen=True):
     waits_for: str = ""
 
 
+class Crash(msgspec.Struct, frozen=True):
+    """The first failure of a job. The place is the innermost Python frame of the user's own, or else of a package."""
+
+    rank: int | None
+    pid: int | None
+    signal: str | None
+    error: str | None
+    file: str | None
+    line: int | None
+    function: str | None
+    library: str | None
+    kernel: str | None
+    stack: tuple[str, ...]  # innermost first, and native before Python
+    out_of_memory: bool = False
+
+
 class Answer(msgspec.Struct, frozen=True):
     verdict: Verdict
     phase: Phase | None
@@ -60,6 +76,7 @@ class Answer(msgspec.Struct, frozen=True):
     stuck: tuple[Stuck, ...] = ()  # first the group that holds the others up
     stuck_context: dict[str, str] = {}  # what the GPU and NCCL say, and what could not be seen
     threads: tuple[Stuck, ...] = ()  # every lead, whatever the verdict
+    crash: Crash | None = None
 
 
 class CheckStatus(Term):

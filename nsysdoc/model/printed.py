@@ -13,11 +13,18 @@ _FAILURE = re.compile(
     r"(?i)error|exception|fatal|panic|abort|fail|cannot|can't|could not|unable|no such|not found|denied|refused|invalid"
     r"|segmentation|assert|out of memory|killed|timed out"
 )
+_CHANGEABLE = re.compile(r"\S*[/\d]\S*")  # paths, times, ids and addresses
 _LOG_RECORD = re.compile(r"\b(INFO|DEBUG|TRACE|info|debug)\b")
 
 
 def without_colours(text: str) -> str:
     return _COLOUR.sub("", text) if "\x1b" in text else text
+
+
+def gist_of(line: str) -> str:
+    """Less all that differs from run to run. Empty if no word is left."""
+    gist = " ".join(_CHANGEABLE.sub("", without_colours(line)).split())
+    return gist if any(map(str.isalpha, gist)) else ""
 
 
 def last_lines(text: str, count: int) -> list[str]:

@@ -5,6 +5,7 @@ from typing import Annotated, NamedTuple
 from msgspec import field
 
 from nsysdoc.model.command import Changes
+from nsysdoc.model.failure import Failure
 from nsysdoc.model.printed import NSYS_CHATTER, last_words
 from nsysdoc.model.process import Death, Role, Sample, fatal_signal
 from nsysdoc.model.recording import Recording
@@ -20,6 +21,7 @@ class Purpose(Term):
     ALL_OFF = "every flag off"
     STAND_IN = "stand-in"
     CONTROL = "without nsys"
+    LOCATE = "locate"  # without nsys too, and with each CUDA launch waited for
     REMEDY = "remedy"
     BISECT = "bisect"
     VERIFY = "verify"
@@ -38,15 +40,16 @@ class Plan(Frozen, frozen=True):
     row: OwnText = ""  # its name in NVIDIA's ladder
     brief: bool = False  # it is ended once the stand-in has started
     opens_stacks: bool = False  # its Pythons let nsysdoc read them and their tasks, as an earlier trial needed
+    holds_crashes: bool = False  # a thread that crashes is held until its stack has been read
 
     @property
     def is_control(self) -> bool:
-        return self.purpose is Purpose.CONTROL
+        return self.purpose in (Purpose.CONTROL, Purpose.LOCATE)
 
     @property
     def key(self) -> tuple[object, ...]:
         """Equal for plans that run the same thing."""
-        return frozenset(self.changes), self.stand_in, self.is_control, self.row
+        return frozenset(self.changes), self.stand_in, self.is_control and self.purpose, self.row
 
 
 class Stall(Frozen, frozen=True):
@@ -174,6 +177,8 @@ class Trial(Frozen, frozen=True):
     leads: tuple[Place, ...] = ()  # where each stood at the last look
     tasks: tuple[Place, ...] = ()  # of asyncio, where a later trial has asked the program for them
     death: Death | None = None  # the first of an engine's processes, in a run that then went wrong
+    failures: tuple[Failure, ...] = ()  # as they were printed, or seen in held threads
+    oom_kills: int = 0  # by which the counter of its cgroup has grown
     session: int = 0  # of a job with any number of sessions, the one that this trial is about
     agent_signal: int = 0  # what killed nsys's agent, where that was seen
     missed_ready: bool = False  # --ready or --health was given, and it never was

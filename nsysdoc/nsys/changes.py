@@ -133,6 +133,8 @@ def price(change: Change, settings: Settings) -> Price:
             return settings.switches[change.name]
         case Edit.APP_VARIABLE if "detect_leaks=0" in change.value:
             return Price(2, "the sanitizer's leak check")
+        case Edit.APP_VARIABLE if change.name in ("OMP_NUM_THREADS", "TOKENIZERS_PARALLELISM"):
+            return Price(2, "that library's threads, and so some speed")
         case Edit.UNSET_FLAG:
             window = _WINDOWS.get(change.name, "" if change.name in WINDOW else None)
             return Price(5, f"what --{change.name} adds") if window is None else Price(30, window)

@@ -209,7 +209,7 @@ class LogReader:
         elif name in ("path", "filename") and value.endswith(".qdstrm"):
             self._streams.append(_unescape(value))
         elif self._block == "qdstrm_importation" and name in ("reason", "output"):
-            self._importer_said = f"{self._importer_said}\n{_unescape(value)}".strip()[:2000]
+            self._importer_said = f"{self._importer_said}\n{_unescape(value)}".strip()[:8000]
 
 
 def exec_error(text: str) -> str:

@@ -18,9 +18,7 @@ from nsysdoc.observe.probe import Occasion
 from nsysdoc.stuck.activity import in_rendezvous
 
 _READ = 1 << 17  # bytes, from the end of each stream
-_THREAD_ERROR = re.compile(
-    r"Exception in thread [^\n]{0,200}:\n[^\n]*Traceback[^\n]*\n((?:[^\n]{0,40}  [^\n]*\n){1,200})([^\n]{1,200})"
-)
+_THREAD_ERROR = re.compile(r"Exception in thread .{0,200}:\nTraceback.*\n((?:  .*\n){1,200})(\S.{0,200})")
 _FRAME = re.compile(r'File "(?:[^"\n]*/)?([^"/\n]+)", line (\d+), in (\S+)')
 _SHM_ERROR = re.compile(r"unable to (?:write to file </torch_|allocate shared memory)|insufficient shared memory")
 _UNRESOLVED = re.compile(r"network addresses of \(([\w.-]{1,253}), \d+\) cannot be retrieved \(gai error")

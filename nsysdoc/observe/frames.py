@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from functools import lru_cache
 from typing import Any
 
+from nsysdoc.crashes.frames import bare
 from nsysdoc.host.folders import bounded
 from nsysdoc.model.stacks import Frame, Origin
 from nsysdoc.nsys.presets import engine_functions
@@ -59,16 +60,8 @@ def _holds_packages(folder: str) -> bool:
 
 def native_names(raw: Sequence[Sequence[str]]) -> tuple[str, ...]:
     """Without nsys's wrappers and the interpreter's calls. A function that has no name goes by its library's."""
-    names = (_bare(function) or file for function, file in raw if "ToolsInjection" not in file)
+    names = (bare(function) or file for function, file in raw if "ToolsInjection" not in file)
     return tuple(dict.fromkeys(name for name in names if name and not _PLUMBING.match(name)))[:MAX_NATIVE]
-
-
-def _bare(function: str) -> str:
-    """Without its result, its parameters and the arguments of its templates."""
-    text, count = function.replace("(anonymous namespace)::", ""), 1
-    while count:
-        text, count = re.subn(r"<[^<>]*>", "", text)
-    return re.split(r"[(@.]", text)[0].rpartition(" ")[2]
 
 
 def _reachable(pid: int, path: str) -> str:

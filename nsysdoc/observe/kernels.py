@@ -1,17 +1,21 @@
-"""The probe that asks cuda-gdb which kernel a job waits for. That pauses the process, and does not work under nsys."""
+"""Asking cuda-gdb which kernel a job waits for, or which has failed. Neither works under nsys."""
 
 import re
 import shutil
 from collections.abc import Mapping
+from pathlib import Path
 
 from msgspec.structs import replace
 
+from nsysdoc.crashes.first import is_cuda_error
 from nsysdoc.host.keeper import ask
 from nsysdoc.model.process import Sample
 from nsysdoc.model.stacks import Activity, Kernel
+from nsysdoc.model.trial import Trial
 from nsysdoc.observe.probe import Occasion
 
 _SECONDS = 60.0
+_DUMP = "cuda-dump-"
 _FOCUS = re.compile(r"(?m)^(?:#\d+ +)?(?:0x[\da-f]+ in )?(?!\[)(\S.{0,400}?)<<<.*?>>>.*?(?: at (\S+):(\d+))?$")
 _LISTED = re.compile(r"(?m)^\*? +\d+ +\S+ +\d+ +\d+ +Active +0x[\da-f]+ +\S+ +\S+ +(\S.{0,400})")
 
@@ -26,13 +30,41 @@ class KernelProbe:
         still = occasion.before.progress.still
         if not (occasion.thorough and sample.look and still and still.seconds >= 1) or sample.sessions:
             return sample
-        path = f"{self._environment.get('PATH', '')}:/usr/local/cuda/bin"
-        waiting = [thread for thread in still.threads if thread.doing.activity is Activity.GPU]
-        if not (waiting and (program := shutil.which("cuda-gdb", path=path))):
+        if not (waiting := [thread for thread in still.threads if thread.doing.activity is Activity.GPU]):
             return sample
-        argv = [program, "-nx", "-batch", "-iex", "set width 0", "-ex", "info cuda kernels", "-ex", "backtrace 3"]
-        said = ask([*argv, "-p", str(waiting[0].process.pid)], self._environment, _SECONDS).text
-        return replace(sample, clues=replace(sample.clues, kernel=kernel_in(said)))
+        kernel = _ask_debugger(self._environment, "-p", str(waiting[0].process.pid))
+        return replace(sample, clues=replace(sample.clues, kernel=kernel))
+
+
+def locating_variables(folder: Path) -> dict[str, str]:
+    """Each launch is waited for, and a kernel that fails leaves a dump without any of the GPU's memory."""
+    skipped = ("nonrelocated_elf_images", "global_memory", "shared_memory", "local_memory", "constbank_memory", "abort")
+    return {
+        "CUDA_LAUNCH_BLOCKING": "1",
+        "CUDA_ENABLE_COREDUMP_ON_EXCEPTION": "1",
+        "CUDA_COREDUMP_GENERATION_FLAGS": ",".join(f"skip_{part}" for part in skipped),
+        "CUDA_COREDUMP_FILE": f"{folder}/{_DUMP}%p",
+    }
+
+
+def with_failed_kernel(trial: Trial, folder: Path, environment: Mapping[str, str]) -> Trial:
+    dumps = sorted(folder.glob(f"{_DUMP}*"), key=lambda dump: dump.stat().st_mtime)
+    kernel = _ask_debugger(environment, "-iex", f"target cudacore {dumps[0]}") if dumps else None
+    for dump in dumps:
+        dump.unlink()
+    if not kernel:
+        return trial
+    name = f"{kernel.name} ({kernel.where})" if kernel.where else kernel.name
+    return replace(
+        trial, failures=tuple(replace(one, kernel=name) if is_cuda_error(one) else one for one in trial.failures)
+    )
+
+
+def _ask_debugger(environment: Mapping[str, str], *target: str) -> Kernel | None:
+    if not (program := shutil.which("cuda-gdb", path=f"{environment.get('PATH', '')}:/usr/local/cuda/bin")):
+        return None
+    argv = [program, "-nx", "-batch", "-iex", "set width 0", *target, "-ex", "info cuda kernels", "-ex", "backtrace 3"]
+    return kernel_in(ask(argv, environment, _SECONDS).text)
 
 
 def kernel_in(said: str) -> Kernel | None:

@@ -33,6 +33,8 @@ def post(record: Record, answer: Answer, shortened: Sequence[str] = ()) -> str:
             else ["It prints nothing."] * (record.source in (Source.DIAGNOSE, Source.CHECK))  # the others do not see it
         )
     parts += _stuck(answer)
+    if answer.crash and answer.crash.stack:
+        parts += ["## The stack of the first failure, innermost first", block("\n".join(answer.crash.stack))]
     parts += ["## Findings"] if answer.findings else []
     for finding in answer.findings:
         parts += [

@@ -53,8 +53,12 @@ class Screen:
         self.headline(answer.summary, good=None if answer.verdict is Verdict.INCONCLUSIVE else healthy)
         self._stuck(answer)
         for index, finding in enumerate(answer.findings[:MAX_FINDINGS]):
-            no_cause = answer.verdict is Verdict.INCONCLUSIVE or finding.id in ("unexplained", "stuck-app")
-            no_cause |= finding.id == "app-fails-alone" and bool(answer.stuck)
+            no_cause = answer.verdict is Verdict.INCONCLUSIVE or finding.id in (
+                "unexplained",
+                "stuck-app",
+                "first-failure",
+            )
+            no_cause |= finding.id == "app-fails-alone" and bool(answer.stuck or answer.crash)
             kind = "Also" if index else "Seen" if no_cause else "Cause"
             self.finding(finding, "Note" if healthy or not finding.advice else f"{kind} ({finding.confidence})")
         self.field("Also", (finding.title for finding in answer.findings[MAX_FINDINGS:]))

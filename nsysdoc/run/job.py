@@ -22,6 +22,7 @@ from nsysdoc.observe.loop import Observer
 from nsysdoc.observe.nvlog import NvlogProbe
 from nsysdoc.observe.pace import Pace
 from nsysdoc.observe.tree import Tree
+from nsysdoc.run.failures import Failures
 from nsysdoc.run.leftovers import Leftovers
 from nsysdoc.run.session import NsysCall, NsysSession
 from nsysdoc.run.session_states import State
@@ -58,6 +59,7 @@ class Job:
         logs = folder / "nvlogs" if folder and (folder / "nvlogs").exists() else None
         self.logs = NvlogProbe(logs, self.tree.sole_session)
         self.observer = Observer(probes.standard(self.tree, pace, wake, self.logs, outputs), criteria)
+        self.failures, self.reads_nsys_copies = Failures(keeper, outputs, wake), not outputs
         self._log_config = folder and folder / "nvlog.config"
         self.sessions: dict[int, NsysSession] = {}
         self.own: NsysSession | None = None  # the session that nsysdoc has started
@@ -100,6 +102,8 @@ class Job:
                 one.advance(status, cli_runs=code is None, cli_finished=code is not None and code >= 0)
             else:
                 one.advance(status, cli_runs=one.state is not State.OVER and proc.lives(one.id))
+            if self.reads_nsys_copies and one.state is not State.OVER:
+                self.failures.keep_open(one.output_copies())
         done = code is not None and not any(one.owes_report for one in self.sessions.values())
         self._done_at = (self._done_at or status.sample.at) if done else None
 
@@ -125,7 +129,7 @@ class Job:
         agents = {agent.pid for sample in recording.samples for agent in sample.having(Role.AGENT)} - self._killed
         fatal = next((number for pid, number in self.keeper.killed.items() if pid in agents), 0)
         trial = replace(trial, seconds=seconds, exit_code=exit_code, agent_signal=fatal)
-        return replayed(replace(trial, log=self.logs.final_facts(), recording=recording))
+        return self.failures.added_to(replayed(replace(trial, log=self.logs.final_facts(), recording=recording)))
 
     def kill(self, only: NsysSession | None = None) -> None:
         """All that is left of the job, or of one session, once it is known which files that will leave."""

@@ -4,7 +4,7 @@ import contextlib
 import os
 import signal
 import time
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple, NoReturn
 
@@ -14,12 +14,15 @@ from nsysdoc.host.log_folder import prepare_log, trial_folder
 from nsysdoc.run.front import Front
 from nsysdoc.run.output_copy import copying_streams
 
+_HANDLE_SEGFAULTS = ("java", "julia", "dotnet", "mono", "matlab", "tritonserver")
+
 
 class Call(NamedTuple):
     argv: list[str]
     environment: dict[str, str]
     signals: Dispositions | None = None
     copies_output: bool = False
+    holds_crashes: bool = False
 
 
 class Launch(NamedTuple):
@@ -35,13 +38,27 @@ def launch(call: Call, scratch: Path | None, front: Front) -> Launch:
     env = call.environment | _log_variable(call.environment, folder)
     foreground = front.foreground.is_unshared and front.foreground.is_ours if front.foreground else None
     env = {"PYTHONUNBUFFERED": "1", **env} if call.copies_output else env
+    env = with_python_stacks(env, call.argv)
     with contextlib.ExitStack() as stack:
         streams = stack.enter_context(copying_streams(scratch)) if call.copies_output else {}
         keeper = Keeper(
-            call.argv, env, streams, share=front.share, signals=call.signals, scratch=scratch, foreground=foreground
+            call.argv,
+            env,
+            streams,
+            share=front.share,
+            signals=call.signals,
+            scratch=scratch,
+            foreground=foreground,
+            holds_crashes=call.holds_crashes,
         )
     front.tell(f"group {keeper.child}")
     return Launch(keeper, env, folder, began)
+
+
+def with_python_stacks(environment: dict[str, str], argv: Sequence[str]) -> dict[str, str]:
+    """Python then prints its stack as it crashes. Not in a runtime that embeds it, and itself lives on SIGSEGV."""
+    embedded = any(os.path.basename(word) in _HANDLE_SEGFAULTS for word in argv)
+    return environment if embedded else {"PYTHONFAULTHANDLER": "1", **environment}
 
 
 def deaf_to_sigterm(*, blocked: bool = False) -> Dispositions:

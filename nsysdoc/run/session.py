@@ -5,6 +5,7 @@ import math
 import os
 import signal
 import time
+from pathlib import Path
 from typing import NamedTuple
 
 from nsysdoc.config import default_settings
@@ -97,6 +98,18 @@ class NsysSession:
         """Whether a signal can no longer cost the program's CUDA data."""
         began = self.view.phase is Phase.REPORT or not self.log.phase
         return self.state is not State.STOPPING or (began and not any(map(is_recording, self.unflushed)))
+
+    def output_copies(self) -> list[Path]:
+        """nsys keeps what the program prints, for the report."""
+        if not ((pid := self.log.app_pid) and (facts := self.log.facts()).session):
+            return []
+        folder = Path(
+            layout.tmpdir_of(self.environment, facts.version),
+            layout.STATE_FOLDER,
+            f"quadd_session_{facts.session}",
+            "streams",
+        )
+        return [folder / f"pid_{pid}_std{name}.log" for name in ("out", "err")]
 
     def cuda_users(self) -> list[int]:
         traced = line.traces_cuda(self.call.command, default_settings())

@@ -21,7 +21,7 @@ from nsysdoc.model.trial import Plan, Purpose, Report, ReportState, StopReason, 
 from nsysdoc.nsys import flags, line, output, presets
 from nsysdoc.nsys.shown import shown
 from nsysdoc.observe import printed
-from nsysdoc.observe.kernels import KernelProbe
+from nsysdoc.observe.kernels import KernelProbe, locating_variables, with_failed_kernel
 from nsysdoc.observe.pace import Pace
 from nsysdoc.observe.printed import ProgressProbe
 from nsysdoc.run import staging
@@ -29,6 +29,7 @@ from nsysdoc.run.contents import look_inside
 from nsysdoc.run.ending import EXIT_SECONDS, SERVER_EXIT_SECONDS, end_gently
 from nsysdoc.run.engines import engine_key, script_for
 from nsysdoc.run.job import Job, Shim
+from nsysdoc.run.launch import with_python_stacks
 from nsysdoc.run.policies.trial import TrialPolicy, TrialSetup
 from nsysdoc.run.rescue import imported
 from nsysdoc.run.results import about_one_session, never_began, results_of
@@ -130,13 +131,23 @@ class _Trial:
         setup, plan, command, stack = self._setup, self._plan, self._command, self._stack
         own = None if shim or plan.is_control else command
         env = staging.with_open_stacks(env, self._folder) if plan.opens_stacks else env
+        env = with_python_stacks(env, argv) if plan.holds_crashes else env
+        env = env | locating_variables(setup.scratch) if plan.purpose is Purpose.LOCATE else env
         progress = "" if plan.stand_in else setup.progress
         env = {"PYTHONUNBUFFERED": "1", **env} if progress else env
         sources = SecretSources(command.app if own else argv, env)
         inputs = stack.enter_context(setup.inputs.for_trial())
         with staging.streams(self._folder, inputs, has_nsys=not plan.is_control) as (streams, terminal):
             keeper = stack.enter_context(
-                Keeper(argv, env, streams, terminal=terminal, scratch=setup.scratch, folder=folder)
+                Keeper(
+                    argv,
+                    env,
+                    streams,
+                    terminal=terminal,
+                    scratch=setup.scratch,
+                    folder=folder,
+                    holds_crashes=plan.holds_crashes,
+                )
             )
         criteria = _limits(setup, plan, command, self._server).criteria(lingers=flags.lingers(command))
         criteria = server_criteria(criteria, self._server) if self._server else criteria
@@ -145,8 +156,11 @@ class _Trial:
         criteria = replace(criteria, by_output=bool(progress))
         job = Job(keeper, env, criteria, self._folder, pace, wake, nsys_command=own, outputs=outputs, shim=shim)
         job.observer.probes += [ProgressProbe(outputs, progress)] if progress else []
-        job.observer.probes += [KernelProbe(env)] if plan.is_control else []  # it is about to be ended anyway
+        job.observer.probes += (
+            [KernelProbe(env)] if plan.purpose is Purpose.CONTROL else []
+        )  # it is about to be ended anyway
         stack.callback(job.close_sessions)
+        stack.callback(job.failures.close)
         return job, TrialPolicy(setup, job, self._planned, command, sources, partial(self._driver_for, job))
 
     def _driver_for(self, job: Job, sample: Sample) -> ServerDriver | None:
@@ -170,6 +184,8 @@ class _Trial:
         job.observer.follow(policy)
         job.advance(job.observer.sample())
         trial = job.as_trial(self._planned, None if policy.intervened else job.keeper.exit_code)
+        if self._plan.purpose is Purpose.LOCATE:
+            trial = with_failed_kernel(trial, self._setup.scratch, job.environment)
         return with_tasks(trial, job.tree, self._folder, self._setup.interrupts.fd)
 
     def _end(self, job: Job, trial: Trial, policy: TrialPolicy) -> None:

@@ -7,8 +7,9 @@ from dataclasses import dataclass, field
 from nsysdoc.model.terms import Confidence, Finding
 
 _SPAWN = (
-    "nsys cannot trace CUDA in a process that was forked without exec, even with --trace-fork-before-exec. "
-    "Start workers with multiprocessing's `spawn` method; for vLLM, set VLLM_WORKER_MULTIPROC_METHOD=spawn."
+    "A forked Python worker ends in os._exit, and so never flushes its CUDA data. Start workers with multiprocessing's "
+    "`spawn` method; for vLLM, set VLLM_WORKER_MULTIPROC_METHOD=spawn. To keep `fork`, add "
+    "--trace-fork-before-exec=true and stop while the worker lives: `nsys stop`, --duration or cudaProfilerStop."
 )
 _TOO_NEW = r"driver version .* is not supported by this build"
 _LESS = "Collect a shorter window, or trace less."
@@ -161,7 +162,8 @@ def _killed(pid: int, kernels: int, evidence: str) -> Finding:
     title = f"Process {pid} ended before its CUDA data was flushed, so {lost} missing"
     advice = (
         "Any signal does that, Ctrl-C and SIGTERM too, and so does os._exit. Let the process end by itself, or run "
-        "`nsys stop` first. `nsysdoc profile` does so for a signal that is sent to it."
+        "`nsys stop` first. `nsysdoc profile` does so for a signal that is sent to it, and with --hold-crash "
+        "for a crash."
     )
     return Finding("killed-before-flush", title, Confidence.LIKELY, (evidence,), advice)
 
@@ -172,7 +174,7 @@ def _untraced(census: Census, watched: Watched | None) -> Iterator[Finding]:
         no_kernels = set(watched.forked) - census.kernels.keys()
         if missing := sorted(no_kernels | (set(watched.cuda_users) - traced - {*watched.killed})):
             evidence = (f"process {missing[0]} had a CUDA context, and the report holds none of its kernels",)
-            title = "CUDA ran in a worker that nsys did not trace"
+            title = "CUDA ran in a worker whose data did not reach the report"
             yield Finding("forked-worker", title, Confidence.LIKELY, evidence, _SPAWN)
     elif census.has_gpu and not traced and not census.saying(_TOO_NEW) and census.saying("No CUDA events collected"):
         title = "No CUDA activity was recorded; if the program used CUDA, it likely did so in a forked worker"

@@ -1,5 +1,6 @@
 """Hangs and healthy work on one real GPU: gpu.py NAME. Every hang ends by itself, so that no kernel spins for ever."""
 
+import ctypes
 import multiprocessing
 import os
 import queue
@@ -161,19 +162,37 @@ def steps():
             time.sleep(0.02)
 
 
-def worker(done):
+def segfault():
+    x = torch.ones(8, device="cuda")
+    for _ in range(6000):
+        x.add_(1)
+    torch.cuda.synchronize()
+    ctypes.string_at(0)
+
+
+def look_up(table):
+    return table[torch.tensor([99], device="cuda")]
+
+
+def bad_index():
+    table = torch.ones(8, device="cuda")
+    row = look_up(table)
+    print(row.sum().item())
+
+
+def worker(done, seconds):
     x = torch.ones(8, device="cuda")
     for _ in range(500):
         x.add_(1)
     torch.cuda.synchronize()
-    time.sleep(2)
+    time.sleep(seconds)
     done.set()
     time.sleep(1)
 
 
-def with_worker(method, ending):
+def with_worker(method, ending, seconds=2):
     context = multiprocessing.get_context(method)
-    process = context.Process(target=worker, args=[done := context.Event()])
+    process = context.Process(target=worker, args=[done := context.Event(), int(seconds)])
     process.start()
     done.wait()
     getattr(process, ending)()

@@ -3,15 +3,18 @@
 import re
 from dataclasses import dataclass, field
 
+from nsysdoc.crashes.first import FirstFailure, best_seen
 from nsysdoc.model.command import Changes, Command
 from nsysdoc.model.printed import last_lines
 from nsysdoc.model.process import Sample
 from nsysdoc.model.record import Host, Record
 from nsysdoc.model.stacks import Clues, Place, Standstill
+from nsysdoc.model.terms import Phase, Verdict
 from nsysdoc.model.trial import Outcome, ReportState, StopReason, Trial
 from nsysdoc.model.views import Views
 
 _LASTING = 3.0  # seconds
+_FAILED = (Verdict.CRASH, Verdict.FAILURE, Verdict.APP_PROBLEM)
 
 
 @dataclass(frozen=True)
@@ -49,6 +52,15 @@ class Evidence:
     @property
     def clues(self) -> Clues:
         return self.standstill.clues if self.standstill else Clues()
+
+    @property
+    def first_failure(self) -> FirstFailure | None:
+        """Of the program. The run without nsys may add its stack only if the two fail alike."""
+        verdict, phase = self.outcome
+        if not self.trial.death and (phase is not Phase.APP_RUN or verdict not in _FAILED):
+            return None
+        runs = (run for run in self.record.trials if verdict is Verdict.APP_PROBLEM or not run.plan.is_control)
+        return best_seen(self.trial, (run for run in runs if not run.plan.stand_in))
 
     @property
     def said(self) -> str:

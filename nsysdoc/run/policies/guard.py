@@ -28,6 +28,7 @@ from nsysdoc.observe.pace import Pace
 from nsysdoc.run.front import Front
 from nsysdoc.run.job import Job
 from nsysdoc.run.job_control import JobControl
+from nsysdoc.run.policies.hold import CrashHold
 from nsysdoc.run.session import NsysSession
 from nsysdoc.run.session_states import State
 from nsysdoc.run.signals import Ending, SignalRelay, skip_symbols
@@ -84,6 +85,7 @@ class Guard:
         self._job, self._front, self._options = job, front, options
         self.relay = SignalRelay(job, front, options.say, options.last)
         self._control = JobControl(front.foreground, job, front) if front.foreground else None
+        self._hold = CrashHold(job, options.say)
         self._warned_of: set[str] = set()
         self._saved_after: dict[int, Ending] = {}
         self._told: set[tuple[str, int]] = set()
@@ -106,7 +108,7 @@ class Guard:
             job.keeper.wait(left if job.own else min(left, _GLANCE), wake=self._front.fd)
             if self._control:
                 self._control.follow()
-            if self._front.noted or (not job.own and job.logs.tells_of_new_nsys()):
+            if self._front.noted or job.keeper.held or (not job.own and job.logs.tells_of_new_nsys()):
                 break
         return True
 
@@ -114,6 +116,7 @@ class Guard:
         job, signalled = self._job, self.relay.ending
         job.advance(status)
         job.keep_logs_small()
+        self._hold.advance(status.sample)
         self._options.on_sample(status)
         self._tell_news(status)
         if not self.relay.handle(status):
@@ -128,7 +131,8 @@ class Guard:
             self._end_session(one)
         if job.is_done:
             return bool(self.relay.held) or job.may_start_nsys
-        self._judge(status)
+        if not self._hold.is_holding:
+            self._judge(status)
         for one in job.open_sessions if self.relay.ending and not (self.relay.held or self.ends_job) else ():
             self._after_signal(one, status)
         return not self.ends_job or self._awaits_reports(status, job.open_sessions)

@@ -82,6 +82,9 @@ class TrialPolicy:
     def act(self, status: Status) -> bool:
         setup, job, sample = self._setup, self._job, status.sample
         job.advance(status)
+        if job.keeper.held:
+            job.failures.read_held(sample)
+            job.failures.resume()
         setup.on_sample(sample)
         self.sources.learn(sample)
         job.leftovers.learn(sample, again=sample.phase is Phase.APP_LAUNCH)

@@ -1,0 +1,1 @@
+"""The first failure of a job, from exits, printed tracebacks and held threads."""

@@ -1,0 +1,62 @@
+"""What launchers print when one of their processes has ended badly."""
+
+import re
+import signal
+
+from nsysdoc.model.failure import Failure, Witness
+from nsysdoc.model.process import fatal_signal, signal_name
+
+_NUMBER = r"\d{1,8}"
+# `code` is an exit code, negative for a signal; `signal` is a signal's number, name or description.
+_LINES = {
+    "torch.multiprocessing": rf"process (?P<rank>{_NUMBER}) terminated with (?:signal (?P<signal>\w+)|exit code "
+    rf"(?P<code>{_NUMBER}))",
+    "Lightning": rf"\[rank: (?P<rank>{_NUMBER})\] Child process with PID (?P<pid>{_NUMBER}) terminated with code "
+    rf"(?P<code>-?{_NUMBER})",
+    "Open MPI": rf"process rank (?P<rank>{_NUMBER}) with PID (?P<pid>{_NUMBER}) on node \S+ exited on signal "
+    rf"(?P<signal>{_NUMBER})",
+    "Slurm": rf"srun: error: \S+ (?P<name>task {_NUMBER}): (?:Exited with exit code (?P<code>{_NUMBER})|"
+    r"(?P<signal>[A-Z][a-z]+(?: [a-z]+)*))",
+    "a loader": rf"(?P<name>DataLoader worker) \(pid (?P<pid>{_NUMBER})\) is killed by signal: (?P<signal>[A-Za-z ]+)",
+    "subprocess, and so accelerate": rf"died with <Signals\.\w+: (?P<signal>{_NUMBER})>",
+    "vLLM": r"Worker proc (?P<name>\S+) died unexpectedly",
+    "a shell": rf": line \d+: +(?P<pid>{_NUMBER}) (?P<signal>Segmentation fault|Bus error|Aborted|Killed)",
+    "nsys": rf"[Tt]arget application terminated with signal (?P<signal>{_NUMBER})",
+}
+_PATTERNS = [re.compile(pattern) for pattern in _LINES.values()]
+_MAY_BE_ONE = re.compile(r"terminated with|on signal|srun: |by signal|died |: line \d")
+_TORCHRUN_RANK = re.compile(rf"\s*rank +: ({_NUMBER}) \(local_rank")
+_TORCHRUN_EXIT = re.compile(rf"\s*exitcode +: (-?{_NUMBER}) \(pid: ({_NUMBER})\)")
+_DESCRIBED = {
+    "segmentation fault": signal.SIGSEGV,
+    "bus error": signal.SIGBUS,
+    "aborted": signal.SIGABRT,
+    "killed": signal.SIGKILL,
+    "terminated": signal.SIGTERM,
+    "illegal instruction": signal.SIGILL,
+    "floating point exception": signal.SIGFPE,
+}
+
+
+def signal_of(text: str) -> str:
+    """From a number, a name or libc's description. Empty if it is none of these."""
+    if text.isdecimal():
+        return signal_name(int(text))
+    known = _DESCRIBED.get(text.strip().lower().replace("-", " ")) or signal.Signals.__members__.get(text)
+    return known.name if known else ""
+
+
+def exit_in(line: str, before: str) -> Failure | None:
+    """`before` is the same speaker's previous line: torchrun's table gives the rank there."""
+    if (ended := _TORCHRUN_EXIT.match(line)) and (rank := _TORCHRUN_RANK.match(before)):
+        return _failure({"rank": rank[1], "code": ended[1], "pid": ended[2]})
+    found = next(filter(None, (one.search(line) for one in _PATTERNS)), None) if _MAY_BE_ONE.search(line) else None
+    return _failure(found.groupdict("")) if found else None
+
+
+def _failure(parts: dict[str, str]) -> Failure:
+    code, rank, pid = int(parts.get("code") or 0), parts.get("rank"), int(parts.get("pid") or 0)
+    name = signal_of(parts.get("signal", "")) or (fatal_signal(code) if code < 0 else "")
+    return Failure(
+        Witness.EXIT, name, "", max(code, 0), int(rank) if rank else None, pid or None, parts.get("name", "")
+    )

@@ -1,0 +1,157 @@
+"""Which failure came first, and whether two runs failed in the same way."""
+
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple
+
+from msgspec.structs import replace
+
+from nsysdoc.crashes.echoes import follows_another, is_echo, what_followed
+from nsysdoc.crashes.stacks import library_of, place_of
+from nsysdoc.model.failure import Failure, Witness
+from nsysdoc.model.printed import gist_of
+from nsysdoc.model.process import fatal_signal, signal_name
+from nsysdoc.model.trial import Purpose, Trial
+
+_OF_CUDA = (
+    *("device-side assert", "illegal memory access", "illegal instruction was", "misaligned address"),
+    *("unspecified launch failure", "CUDA_ERROR_ILLEGAL", "CUDA_ERROR_ASSERT", "_STATUS_EXECUTION_FAILED"),
+)
+
+
+class FirstFailure(NamedTuple):
+    failure: Failure
+    others: tuple[Failure, ...] = ()  # of the job's other processes
+    out_of_memory: bool = False
+    at_launch: bool = False  # its frames are from a run in which each CUDA launch was waited for
+
+
+def first_of(failures: Sequence[Failure]) -> FirstFailure | None:
+    """A launcher's word comes first, since a process that is killed prints nothing. Then the order of the log."""
+    merged = _by_process(failures)
+    own = [one for one in merged if not follows_another(one)]
+    has_echo = len(own) < len(merged) or any(is_echo(one.error) for one in failures)
+    candidates = (
+        *(one for one in own if one.witness is Witness.EXIT and (one.signal or one.error)),
+        *(one for one in own if one.witness is Witness.FATAL_TEXT),
+        *(one for one in own if one.witness is Witness.HELD),
+        *(one for one in own if one.witness is Witness.EXIT),
+        *(one for one in own if has_echo and _is_named(one)),
+        *(one for one in reversed(own) if has_echo),
+        *(one for one in merged if one.error and one.witness is not Witness.LOGGED_TEXT),
+    )
+    if not (first := next(iter(candidates), None)):
+        return None
+    others = (one for one in merged if one is not first and _is_named(one))
+    return FirstFailure(first, tuple(one for one in others if one.witness is not Witness.LOGGED_TEXT))
+
+
+def _is_named(failure: Failure) -> bool:
+    return failure.rank is not None or bool(failure.name)
+
+
+def _by_process(failures: Sequence[Failure]) -> list[Failure]:
+    """One for each process: its last words, its held stack and its exit together."""
+    texts: dict[object, Failure] = {}
+    for one in (one for one in failures if one.witness in (Witness.FATAL_TEXT, Witness.LOGGED_TEXT)):
+        start = next(((frame.file, frame.function) for frame in one.frames[-1:]), ("", ""))
+        key = one.rank, one.pid, one.name, one.signal, start, bool(what_followed(one))
+        # A script has survived all its tracebacks but the last. Of workers that print without a name, the first counts.
+        if key not in texts or texts[key].witness is Witness.LOGGED_TEXT or start[1] == "<module>":
+            texts.pop(key, None)
+            texts[key] = one
+    left = list(texts.values())
+    for witness in (Witness.HELD, Witness.EXIT):
+        joined = []
+        for one in (one for one in failures if one.witness is witness):
+            part = max(left, key=lambda other: _fit(one, other), default=None)
+            if part and _fit(one, part):
+                left.remove(part)
+            joined.append(_joined(one, part) if part and _fit(one, part) else one)
+        left = [*joined, *left]
+    return left
+
+
+def _fit(end: Failure, text: Failure) -> int:
+    """How surely the two are of one death. 0: they are not."""
+    pairs = [pair for pair in ((end.rank, text.rank), (end.pid, text.pid)) if None not in pair]
+    if any(first != second for first, second in pairs):
+        return 0
+    if text.signal:
+        return (3 + len(pairs)) * (text.signal == end.signal)
+    is_fatal = text.witness is Witness.FATAL_TEXT
+    if end.signal:  # a launcher ends even a rank that is already on its way out
+        return 2 * bool(pairs and is_fatal and follows_another(end))
+    return 2 + is_fatal if pairs else int(is_fatal and not is_echo(text.error))
+
+
+def _joined(end: Failure, text: Failure) -> Failure:
+    stack = end if end.frames else text
+    return replace(
+        text,
+        witness=text.witness if follows_another(end) else end.witness,
+        exit_code=end.exit_code,
+        rank=text.rank if end.rank is None else end.rank,
+        pid=end.pid or text.pid,
+        name=text.name or end.name,
+        frames=stack.frames,
+        in_other_thread=stack.in_other_thread,
+        native=end.native or text.native,
+        stack_overflow=end.stack_overflow or text.stack_overflow,
+    )
+
+
+def first_in(trial: Trial) -> FirstFailure | None:
+    """Of a run whose program has failed."""
+    if not (trial.death or (trial.exit_code and (trial.app_started or trial.plan.is_control))):
+        return None
+    failures, name = list(trial.failures), fatal_signal(trial.exit_code or 0)
+    if death := trial.death:
+        number, code = (death.exit_status or 0) & 127, (death.exit_status or 0) >> 8
+        failures.insert(
+            0, Failure(Witness.EXIT, signal_name(number) * bool(number), "", code, None, death.pid, death.name)
+        )
+    passed_on = any(one.witness is Witness.EXIT and one.signal == name for one in failures)
+    if name and not passed_on and (trial.plan.is_control or (trial.exit_code or 0) > 0):
+        failures.append(Failure(Witness.EXIT, name))
+    found = first_of(failures)
+    if found and len(failures) == 1 and not (found.failure.signal or _is_named(found.failure) or trial.exit_code == 1):
+        return None  # Python exits with 1 after an exception
+    return found and found._replace(out_of_memory=found.failure.signal == "SIGKILL" and trial.oom_kills > 0)
+
+
+def best_seen(trial: Trial, trials: Iterable[Trial]) -> FirstFailure | None:
+    """A run's first failure, with the stack from whichever of these runs shows most of it."""
+    if not (own := first_in(trial)):
+        return None
+
+    def worth(pair: tuple[Trial, FirstFailure]) -> tuple[bool, ...]:
+        run, failure = pair[0], pair[1].failure
+        same_side = run.plan.is_control == trial.plan.is_control
+        return (
+            run.plan.purpose is Purpose.LOCATE,
+            bool(failure.frames or failure.native),
+            same_side,
+            bool(failure.native),
+        )
+
+    seen = ((run, first_in(run)) for run in (trial, *trials))
+    run, best = max(((run, one) for run, one in seen if one and alike(own.failure, one.failure)), key=worth)
+    return best._replace(at_launch=run.plan.purpose is Purpose.LOCATE)
+
+
+def is_cuda_error(failure: Failure) -> bool:
+    """One that a kernel has caused, and that a later call reports."""
+    return any(word in failure.error for word in _OF_CUDA)
+
+
+def alike(first: Failure, second: Failure) -> bool:
+    """The same signal or error, and the same place if both are known. The rank may differ from run to run."""
+    if is_cuda_error(first) and is_cuda_error(second):
+        return True
+    if (first.signal, gist_of(first.error)) != (second.signal, gist_of(second.error)):
+        return False
+    places = [(one.file, one.function) for one in map(place_of, (first, second)) if one]
+    if len(places) == 2:
+        return places[0] == places[1]
+    libraries = set(filter(None, map(library_of, (first, second))))
+    return len(libraries) < 2 and (bool(first.signal or first.error) or first.exit_code == second.exit_code)

@@ -1,0 +1,55 @@
+"""One printed line of a stack, in the forms of Python, gdb, glibc, Open MPI, UCX, abseil and torch."""
+
+import os
+import re
+
+from nsysdoc.model.failure import NativeFrame
+from nsysdoc.model.stacks import Frame, Origin
+
+_PYTHON = re.compile(r'\s*(?:\| +)?File "(?P<file>[^"]+)", line (?P<line>\d{1,9}),? in (?P<function>\S.*)')
+_PACKAGE = re.compile(r".*/(?:site|dist)-packages/|.*/(?=bin/[^/.]+$)")
+_STANDARD = re.compile(r"<frozen |.*/lib(?:64)?/python\d\.\d+t?/")
+_NOT_PYTHON = re.compile(r"<unknown>|.*\.(?:c|cc|cpp|cu|h|S)$")  # some handlers print native frames in Python's form
+_NATIVE = [
+    re.compile(pattern)
+    for pattern in (
+        r"frame #\d+: (?P<function>.*?) \+ 0x[\da-f]+ \(0x[\da-f]+ in (?P<library>\S+)\)",
+        r"#\d+ +(?:0x[\da-f]+ in )?(?P<function>\S.*?) \(.*?(?: from (?P<library>\S+))?$",
+        r"(?:\[ ?\d+\] |\d+ +)?(?P<library>[^\s(]+)\((?P<function>[^+)\s]*)\+0x[\da-f]+\) ?\[0x[\da-f]+\]",
+        r"\d+ 0x[\da-f]+ (?P<function>[^\s(]+)\(\) +\S+:\d+(?P<library>)",
+        r"(?:PC: )?@ +0x[\da-f]+ +(?:\d+|\(unknown\)) +(?P<function>\S.*)(?P<library>)",
+    )
+]
+_TRAMPOLINE = re.compile(r"__restore_rt|killpg|__sigaction|funlockfile|__kernel_rt_sigreturn")
+
+
+def frame_in(line: str) -> Frame | NativeFrame | None:
+    if 'File "' in line and (found := _PYTHON.match(line)):
+        if _NOT_PYTHON.match(found["file"]):
+            return NativeFrame(bare(found["function"]))
+        return python_frame(found["function"], found["file"], int(found["line"]))
+    text = line.strip()
+    if ("0x" in text or text.startswith("#")) and (found := next(filter(None, (p.match(text) for p in _NATIVE)), None)):
+        return NativeFrame(bare(found["function"]), os.path.basename(found["library"] or ""))
+    return None
+
+
+def python_frame(function: str, path: str, line: int) -> Frame:
+    if found := _PACKAGE.match(path):
+        return Frame(function[:100], path[found.end() :], line, Origin.PACKAGE)
+    return Frame(function[:100], os.path.basename(path), line, Origin.PYTHON if _STANDARD.match(path) else Origin.OWN)
+
+
+def bare(function: str) -> str:
+    """Without its result, its parameters and the arguments of its templates. Empty if it has no name."""
+    text, count = function.replace("(anonymous namespace)::", ""), 1
+    while count:
+        text, count = re.subn(r"<[^<>]*>", "", text)
+    name = re.split(r"[(@.]", text)[0].strip().rpartition(" ")[2]
+    return "" if name == "??" or name.startswith("0x") else name[:120]
+
+
+def past_handler(frames: list[NativeFrame]) -> list[NativeFrame]:
+    """A handler that prints the stack stands on it itself."""
+    ends = [index for index, frame in enumerate(frames) if _TRAMPOLINE.fullmatch(frame.function)]
+    return frames[ends[-1] + 1 :] if ends else frames

@@ -1,0 +1,63 @@
+"""A program that dies of a signal or an exception."""
+
+from nsysdoc.crashes import wording
+from nsysdoc.crashes.first import FirstFailure, is_cuda_error
+from nsysdoc.crashes.stacks import NSYS_LIBRARIES
+from nsysdoc.faults.core.evidence import Evidence, Sign
+from nsysdoc.faults.core.family import Family
+from nsysdoc.model.failure import CRASH_SIGNALS
+from nsysdoc.model.terms import Verdict
+from nsysdoc.model.units import size
+
+family = Family(74, list(NSYS_LIBRARIES), needs_nsys=False)
+
+
+def advice_on(first: FirstFailure) -> str:
+    failure = first.failure
+    if is_cuda_error(failure):
+        if first.at_launch:
+            return "Check the indices, shapes and pointers that this line hands to the GPU."
+        return "`nsysdoc diagnose` finds the line that launched the kernel."
+    if failure.stack_overflow:
+        return "Look for a deep recursion or a large array on the stack. Tracing needs some of each thread's stack too."
+    if failure.signal == "SIGKILL":
+        return "Something has killed it: the kernel for lack of memory, a scheduler or a person. See `dmesg`."
+    if failure.signal == "SIGBUS":
+        return "A full /dev/shm, or a mapped file that has changed, is the usual cause."
+    if failure.signal in CRASH_SIGNALS and not failure.native:
+        return "`nsysdoc diagnose`, or --hold-crash, gives the native stack and its libraries."
+    return "Start with that failure: the others followed it." if first.others else "Start at that place."
+
+
+def sign_of(first: FirstFailure, *, under_nsys: bool) -> Sign:
+    evidence = [*wording.evidence(first, under_nsys=under_nsys), *wording.others(first)]
+    values = {"failure": wording.sentence(first), "advice": advice_on(first)}
+    return Sign(evidence, values, mechanism_seen=bool(first.failure.frames or first.failure.native or first.others))
+
+
+@family.rule(
+    "out-of-memory",
+    verdicts=[Verdict.CRASH, Verdict.FAILURE, Verdict.APP_PROBLEM],
+    seen_as="A process dies of SIGKILL, while the count of out-of-memory kills in the job's cgroup grows.",
+    title="Memory ran out, and the kernel killed {who}",
+    advice="Give the job more memory, or use less: fewer loader workers, or a shorter collection under nsys.",
+)
+def out_of_memory(seen: Evidence) -> Sign | None:
+    if not ((first := seen.first_failure) and first.out_of_memory):
+        return None
+    limit = [f"its limit is {size(seen.host.memory_limit)}"] if seen.host.memory_limit else []
+    evidence = ["the cgroup counted such a kill during the run", *limit, *wording.others(first)]
+    return Sign(evidence, {"who": wording.who(first.failure)}, mechanism_seen=True)
+
+
+@family.rule(
+    "first-failure",
+    verdicts=[Verdict.CRASH, Verdict.FAILURE],
+    explains=False,
+    stands_alone=True,
+    seen_as="A process of the job dies of a signal or an exception before the others do.",
+    title="The first failure: {failure}",
+    advice="{advice}",
+)
+def first_failure(seen: Evidence) -> Sign | None:
+    return sign_of(first, under_nsys=bool(seen.command.nsys)) if (first := seen.first_failure) else None

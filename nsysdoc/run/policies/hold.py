@@ -1,0 +1,46 @@
+"""--hold-crash: a thread that crashes stays held until its stacks are read and the collection is saved."""
+
+from collections.abc import Callable
+
+from nsysdoc.model.process import Sample
+from nsysdoc.run.job import Job
+from nsysdoc.run.session import NsysSession
+from nsysdoc.run.session_states import State
+
+_SURVIVED = 10.0  # seconds after which a job that is still there has outlived the crash
+
+
+class CrashHold:
+    def __init__(self, job: Job, say: Callable[[str], None]) -> None:
+        self._job, self._say = job, say
+        self._saved: list[NsysSession] = []
+        self._resumed_at = 0.0
+        self.is_holding = False
+
+    def advance(self, sample: Sample) -> None:
+        job = self._job
+        if job.keeper.cannot_hold:
+            job.keeper.cannot_hold = False
+            self._say("--hold-crash has no effect, as ptrace is not allowed here")
+        if job.keeper.held:
+            self._begin(sample)
+        if self.is_holding and all(one.is_flushed for one in self._saved):
+            self.is_holding, self._resumed_at = False, sample.at
+            job.failures.resume()
+        elif self.is_holding:
+            job.failures.hold_on()
+        elif sample.at - self._resumed_at > _SURVIVED:
+            for one in [one for one in self._saved if one.state is State.SAVED and one.program]:
+                self._saved.remove(one)
+                self._say(
+                    f"the job has outlived the crash, so all that it does from now on goes into {one.collect_on()}"
+                )
+
+    def _begin(self, sample: Sample) -> None:
+        """Every session is saved, since a launcher ends the other ranks too."""
+        sessions = [one for one in self._job.open_sessions if one.has_data]
+        self._job.save(sessions, may_end_program=False)
+        self._saved += sessions
+        self.is_holding = True
+        for failure in self._job.failures.read_held(sample)[: bool(sessions)]:
+            self._say(f"process {failure.pid} has got {failure.signal}; it is held while the collection is saved")
