@@ -1,7 +1,7 @@
 """A wrapper and hang doctor for NVIDIA Nsight Systems.
 
-`diagnose`, `check`, `explain` and `analyze` return what those commands print with --json. They, their results and
-their errors are public; every module is internal.
+`diagnose`, `attach`, `check`, `explain` and `analyze` return what those commands print with --json. They, their results
+and their errors are public; every module is internal.
 """
 
 from nsysdoc.errors import (
@@ -16,14 +16,15 @@ from nsysdoc.errors import (
 from nsysdoc.version import __version__ as __version__
 
 __all__ = [
-    "BundleError", "CheckResult", "ConfigError", "Diagnosis", "Explanation", "HostError", "NsysNotFoundError",
-    "NsysdocError", "TraceAnalyses", "TraceError", "UsageError", "analyze", "check", "diagnose", "explain",
+    "AttachResult", "BundleError", "CheckResult", "ConfigError", "Diagnosis", "Explanation", "HostError",
+    "NsysNotFoundError", "NsysdocError", "TraceAnalyses", "TraceError", "UsageError",
+    "analyze", "attach", "check", "diagnose", "explain",
 ]  # fmt: skip
 
 TYPE_CHECKING = False  # even `typing` would slow the import
 if TYPE_CHECKING:
-    from nsysdoc.api import analyze, check, diagnose, explain
-    from nsysdoc.model.results import CheckResult, Diagnosis, Explanation, TraceAnalyses
+    from nsysdoc.api import analyze, attach, check, diagnose, explain
+    from nsysdoc.model.results import AttachResult, CheckResult, Diagnosis, Explanation, TraceAnalyses
 else:
 
     def __getattr__(name: str) -> object:

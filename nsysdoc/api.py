@@ -12,7 +12,7 @@ from nsysdoc.bundle.format import Packing
 from nsysdoc.commands.listener import Listener
 from nsysdoc.commands.values import packing_of, pattern_of
 from nsysdoc.errors import UsageError
-from nsysdoc.model.results import CheckResult, Diagnosis, Explanation, TraceAnalyses
+from nsysdoc.model.results import AttachResult, CheckResult, Diagnosis, Explanation, TraceAnalyses
 
 FilePath = str | os.PathLike[str]
 Progress = Callable[[str], None] | None
@@ -79,6 +79,34 @@ def diagnose(
     return interruptibly(lambda interrupts: carry_out(request, packing, _listener(progress), interrupts))
 
 
+def attach(
+    pid: int | None = None,
+    *,
+    via: Iterable[str] = (),
+    observe: float | None = None,
+    pause: bool = False,
+    salvage: bool = False,
+    bundle: FilePath | None = "",
+    max_size: str = "4MB",
+    redact: Iterable[str] = (),
+    include_output: bool = False,
+    list_masked: bool = False,
+    progress: Progress = None,
+) -> AttachResult:
+    """Say where a running job stands, and leave it running. The keywords are the options of `nsysdoc attach`.
+
+    Raises UsageError or HostError.
+    """
+    from nsysdoc.commands.attach_request import AttachRequest, carry_out
+    from nsysdoc.host.interruptible import interruptibly
+
+    if (pid is not None and pid < 1) or (observe is not None and not 0 < observe < 1e9):
+        raise UsageError("pid and observe must be numbers above 0")
+    request = AttachRequest(pid, _texts(via), observe, pause, salvage)
+    packing = _packing(bundle, max_size, redact, include_output=include_output, list_masked=list_masked)
+    return interruptibly(lambda interrupts: carry_out(request, packing, _listener(progress), interrupts))
+
+
 def check(
     *,
     gpu: bool = False,
@@ -101,7 +129,7 @@ def check(
 
 
 def explain(*paths: FilePath | Iterable[FilePath]) -> Explanation:
-    """Diagnose from bundles, nsys's logs or its terminal output. Nothing in them is run.
+    """Diagnose from bundles, nsys's logs, a job's output or its Flight Recorder dumps. Nothing in them is run.
 
     Raises BundleError or UsageError.
     """

@@ -203,3 +203,10 @@ def test_gpu_a_bad_index_is_traced_to_its_line(lab):
 def test_gpu_a_forked_worker_is_cured_without_spawn(lab):
     answer = lab.diagnose(*NSYS, *job(lab, "with_worker"), "fork", "join", "10")
     assert (ids(answer)[0], answer["fix"]["verified"]) == ("forked-worker", True)
+
+
+def test_gpu_watch_names_the_rank_after_a_timeout(lab):
+    lab.env["TORCH_NCCL_WAIT_TIMEOUT_DUMP_MILSEC"] = "2000"
+    ran = lab.nsysdoc("watch", "--", *job(lab, "nccl_times_out"))
+    print(ran.err[-2500:])
+    assert "timeout of a collective: rank 1 never launched all_reduce 4" in ran.err

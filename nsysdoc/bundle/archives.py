@@ -14,7 +14,7 @@ from typing import IO, Any, cast
 from nsysdoc.errors import BundleError
 
 STDIN = Path("-")
-MAX_BYTES = 1 << 30  # after expansion
+MAX_BYTES = 4 << 30  # after expansion
 MAX_MEMBERS = 20_000
 MAX_READ = 32 << 20  # in one piece: a record, an archive's header, an archive within an archive
 _DAMAGE = (tarfile.TarError, zipfile.BadZipFile, gzip.BadGzipFile, zlib.error, EOFError, RecursionError, ValueError)

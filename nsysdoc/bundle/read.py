@@ -1,47 +1,43 @@
-"""Reading what users send: a bundle, nsys's raw logs, or what it printed."""
+"""Reading what users send: a bundle, nsys's raw logs, a job's output, or its Flight Recorder dumps."""
 
 import codecs
-import io
-import json
 import posixpath
 import re
-from collections import deque
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
-from typing import IO, TypeVar, cast
+from typing import IO, TypeVar
 
 import msgspec
 from msgspec.structs import replace
 
 from nsysdoc.bundle import archives, format, recordings, upgrade
+from nsysdoc.bundle.loose_files import LooseFiles
+from nsysdoc.collectives.dumps import Dump
 from nsysdoc.errors import BundleError
-from nsysdoc.experiment.console_text import tells_something
 from nsysdoc.faults.core.replay import replayed
 from nsysdoc.model.record import Record
 from nsysdoc.model.terms import Phase
 from nsysdoc.model.trial import LogFacts, Trial
 from nsysdoc.nsys.log import LogReader
-from nsysdoc.nsys.sent_log import MAX_PROCESSES, SentLog
 
 T = TypeVar("T")
-MAX_LINE = 1 << 16
 MAX_TRIALS = 1000
 _RECORDING = re.compile(rf"(?:^|/)trials/(\d{{1,4}})/{re.escape(format.RECORDING)}$")
-_SNIFF = 1 << 16
-_PRINTED_LINES, _PRINTED_WIDTH, _MAX_PRINTED = 5000, 1000, 64  # so many lines from each end of so many files
 
 _DAMAGE = (msgspec.DecodeError, ValueError, LookupError, ArithmeticError, RecursionError, TypeError, AttributeError)
 
 
 @dataclass(frozen=True)
 class Received:
-    """A bundle has a record; anything else has logs, or what nsys printed."""
+    """A bundle has a record, and anything else has what its files hold."""
 
     path: Path
     record: Record | None = None
     logs: tuple[LogReader, ...] = ()
     printed: tuple[str, ...] = ()
+    dumps: tuple[Dump, ...] = ()
+    warnings: tuple[str, ...] = ()
 
     @property
     def has_cli(self) -> bool:
@@ -60,8 +56,7 @@ class Received:
 
 def read(path: Path) -> Received:
     documents: dict[str, bytes] = {}
-    logs: list[LogReader] = []
-    printed: list[str] = []
+    loose = LooseFiles()
     recorded: dict[int, bytes] = {}
     if path.name in format.DOCUMENTS and path.is_file():  # some quote a few lines of a log, which would mislead
         raise BundleError(f"{path} is only one part of a bundle", "Name the .tar.gz, or the folder that it unpacks to.")
@@ -76,20 +71,22 @@ def read(path: Path) -> Received:
                 if sum(map(len, recorded.values())) > recordings.MAX_BYTES:
                     raise BundleError(f"{path}: its recordings are larger than {recordings.MAX_BYTES >> 20} MB")
             elif format.MANIFEST not in documents and posixpath.basename(name) not in format.DOCUMENTS:
-                _read_text(file, logs, printed)
+                loose.add(name or str(path), file)
     except Exception as error:
         raise archives.as_bundle_error(path, error) or error from None
-    if format.MANIFEST in documents and (format.RECORD in documents or not logs):
+    if format.MANIFEST in documents and (format.RECORD in documents or not loose.logs):
         version = _decode(path, format.MANIFEST, documents, _Version).format
         record = _record(path, documents, version)
         trials = tuple(_replayed(path, trial, recorded, version) for trial in record.trials)
         return Received(path, replace(record, trials=trials))
-    if not logs and not printed:
+    if not (loose.logs or loose.printed or loose.dumps):
+        if loose.warnings:
+            raise BundleError(loose.warnings[0], "Ask for it again.")
         raise BundleError(
-            f"{path} holds neither a bundle nor a log of nsys, no traceback, and nothing that nsys is known to print",
+            f"{path} holds neither a bundle, a log of nsys, a dump, a traceback, nor any known message of nsys",
             "Logs are named nsight-sys-PID.log. For a report or a trace, use `nsysdoc analyze`.",
         )
-    return Received(path, logs=tuple(logs), printed=tuple(printed))
+    return Received(path, None, tuple(loose.logs), tuple(loose.printed), tuple(loose.dumps), tuple(loose.warnings))
 
 
 def _replayed(path: Path, trial: Trial, recorded: dict[int, bytes], version: int) -> Trial:
@@ -142,25 +139,3 @@ def _decode(
         return msgspec.json.decode(upgraded(documents[name].removeprefix(codecs.BOM_UTF8)), type=shape)
     except _DAMAGE as error:
         raise BundleError(f"{path} is damaged: {name}: {error}", "Ask for it again.") from None
-
-
-def _read_text(file: IO[bytes], logs: list[LogReader], printed: list[str]) -> None:
-    """Adds to one of the lists, if the file is a log or nsys's terminal output. Each is known by its content."""
-    with io.BufferedReader(cast(io.RawIOBase, file), _SNIFF) as buffered:
-        start = buffered.peek(_SNIFF)
-        encoding = json.detect_encoding(start)  # Windows saves a terminal's text as UTF-16
-        head = start.decode(encoding, errors="replace")
-        if head.startswith("# Nsight Systems") or head.count("\0") > 100:  # a post quotes only a few lines
-            return
-        text, log = io.TextIOWrapper(buffered, encoding, errors="replace"), SentLog()
-        first: list[str] = []
-        last: deque[str] = deque(maxlen=_PRINTED_LINES)
-        while line := text.readline(MAX_LINE):
-            log.feed(line)
-            if len(logs) + len(log.readers) > MAX_PROCESSES:
-                raise BundleError(f"the logs are of more than {MAX_PROCESSES} processes", "Ask for those of one run.")
-            if not log.readers:
-                (first if len(first) < _PRINTED_LINES else last).append(line[:_PRINTED_WIDTH].rstrip())
-    logs += log.readers
-    if not log.readers and len(printed) < _MAX_PRINTED and tells_something(whole := "\n".join((*first, *last))):
-        printed.append(whole)

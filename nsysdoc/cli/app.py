@@ -17,6 +17,7 @@ app.command(context_settings={"allow_interspersed_args": False})(diagnose.diagno
 app.command()(profile_help.profile)
 app.command(context_settings={"allow_interspersed_args": False})(watch.watch)
 app.command()(attach.attach)
+app.command(hidden=True)(attach.look)
 app.command()(check.check)
 app.command()(explain.explain)
 app.command()(analyze.analyze)

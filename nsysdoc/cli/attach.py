@@ -1,21 +1,22 @@
 """nsysdoc attach"""
 
 import sys
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
 
 from nsysdoc.cli import options
-from nsysdoc.commands.values import packing_of
-from nsysdoc.errors import UsageError
-
-if TYPE_CHECKING:
-    from nsysdoc.host.jobs import RunningJob
 
 
 def attach(
     pid: Annotated[
         int | None, typer.Argument(metavar="PID", min=1, help="Any process of the job, or its launcher.")
+    ] = None,
+    via: Annotated[
+        list[str] | None,
+        typer.Option(
+            metavar="COMMAND", help="Look on other nodes through this launcher, such as 'ssh node2'. Repeatable."
+        ),
     ] = None,
     salvage: Annotated[bool, typer.Option("--salvage", help="Stop the session, to save its report.")] = False,
     pause: Annotated[
@@ -35,43 +36,54 @@ def attach(
 ) -> None:
     """Say where a running job is stuck, with or without nsys, and leave it running.
 
-    Without a PID it takes the only job that runs under nsys, or lists them.
+    Without a PID it takes the only job that runs under nsys or has ranks.
     """
+    from nsysdoc import api
     from nsysdoc.cli.present import present
-    from nsysdoc.commands import attach as runs
-    from nsysdoc.commands.pack import result_of, try_pack
-    from nsysdoc.config import default_settings
-    from nsysdoc.experiment.verdict import diagnose
-    from nsysdoc.host.inherited import Interrupts
-    from nsysdoc.model.results import AttachResult, fields_of
-    from nsysdoc.model.terms import Verdict
+    from nsysdoc.commands.attach import ManyRuns
+    from nsysdoc.commands.listener import Listener
     from nsysdoc.render.terminal import Screen
 
-    packing = packing_of(bundle, max_size, redact, include_output=include_output, list_masked=list_masked)
-    settings = default_settings()
-    job = _choose(pid, as_json)
-    with Interrupts() as interrupts:
-        record = runs.look_at(job, settings.limits, interrupts, may_pause=pause, observe=observe)
-        answer = diagnose(record, settings)
-        written = try_pack(record, settings, None, packing, healthy=answer.verdict is Verdict.HEALTHY)
-        saved = runs.salvage(job, record, interrupts) if salvage else []
-    report = next((one.path for one in saved if one.size), None)
-    screen = Screen(stderr=as_json)
-    code = present(
-        AttachResult(**fields_of(result_of(answer, written)), pid=job.pid, report=report), written, as_json=as_json
-    )
-    if saved:
-        screen.field(
-            "Report", [f"saved as {one.path}" if one.size else f"not saved: {one.detail}" for one in saved], width=8
+    closing: list[str] = []
+    heard, screen = Listener(closing.append), Screen(stderr=as_json)
+    try:
+        result = api.attach(
+            pid,
+            via=via or (),
+            observe=observe,
+            pause=pause,
+            salvage=salvage,
+            bundle=bundle or "",
+            max_size=max_size,
+            redact=redact or (),
+            include_output=include_output,
+            list_masked=list_masked,
+            progress=heard,
         )
-    elif code and job.runs and answer.phase and answer.phase.in_app:
-        screen.field("Next", [f"save what was collected: nsysdoc attach --salvage {job.pid}"], width=8)
+    except ManyRuns:
+        _list_runs(as_json)
+        raise
+    screen.field("Warning", result.warnings, "bold yellow", width=8)
+    code = present(result, heard.bundle, as_json=as_json)
+    for text in closing:
+        screen.line(text)
     raise typer.Exit(code)
 
 
-def _choose(pid: int | None, as_json: bool) -> "RunningJob":
+def look(
+    observe: Annotated[float, typer.Option()], pid: Annotated[int | None, typer.Argument()] = None, pause: bool = False
+) -> None:
+    """What --via runs on each node."""
+    from nsysdoc.commands.nodes import own_reply
+    from nsysdoc.host.inherited import Interrupts
+
+    with Interrupts() as interrupts:
+        for line in own_reply(pid, observe, interrupts, may_pause=pause).splitlines():
+            print(line, flush=True)
+
+
+def _list_runs(as_json: bool) -> None:
     from nsysdoc.host import proc
-    from nsysdoc.host.jobs import job_of
     from nsysdoc.host.running import find_runs, listed_sessions
     from nsysdoc.model.results import SCHEMA, dumps
     from nsysdoc.nsys.layout import session_in
@@ -79,15 +91,6 @@ def _choose(pid: int | None, as_json: bool) -> "RunningJob":
     from nsysdoc.render.terminal import Screen
 
     runs = find_runs()
-    live = [run for run in runs if run.cli]
-    chosen = job_of(pid or live[0].pid, runs) if pid or live else None
-    if chosen and chosen.roots and (pid or len(chosen.runs) == len(live)):
-        return chosen
-    if not runs:
-        problem = f"there is no process {pid}" if pid else "no nsys is running here"
-        raise UsageError(
-            problem, "Run nsysdoc in the job's container, and name any of its processes: nsysdoc attach PID"
-        )
     empty = {
         run.pid
         for run in runs
@@ -118,7 +121,3 @@ def _choose(pid: int | None, as_json: bool) -> "RunningJob":
             for run in listed
         ]
         Screen().table(("PID", "age", "session", "command"), rows)
-    problem = (
-        f"there is no process {pid}" if pid else "several runs" if live else "only sessions without a running nsys"
-    )
-    raise UsageError(problem if pid else f"there are {problem}", "Name one: nsysdoc attach PID")

@@ -11,14 +11,12 @@ _SHOWN = 12
 
 
 def explain(
-    paths: Annotated[
-        list[Path], typer.Argument(metavar="PATH", help="Bundles, nsys's logs or what it printed; - is stdin.")
-    ],
+    paths: Annotated[list[Path], typer.Argument(metavar="PATH", help="Bundles, logs, output or dumps; - is stdin.")],
     as_json: options.Json = False,
 ) -> None:
-    """Diagnose from bundles, logs or terminal output, with no nsys or GPU. Nothing in them is ever run.
+    """Diagnose from bundles, logs, a job's output or its Flight Recorder dumps. Nothing in them is ever run.
 
-    With two, GOOD BAD, it shows what differs. With the bundles of many ranks, it names the odd ones.
+    With two, GOOD BAD, it shows what differs. With those of many ranks or nodes, it names the one that others wait for.
     """
     import msgspec
 
@@ -37,8 +35,9 @@ def explain(
             screen.field("", phrases[1:], width=2)
         screen.line()
         answer = msgspec.structs.replace(answer, summary=f"{result.groups[0].who}: {answer.summary}")
+    is_pair = len(paths) == 2 and not result.groups and bool(result.differences or result.bundle)
     code = present(answer, None, as_json=as_json)
-    if not as_json and len(paths) == 2 and not result.groups:
+    if not as_json and is_pair:
         screen.line()
         screen.line(
             "What differs, likeliest cause first" if result.differences else "Nothing that was recorded differs", "bold"

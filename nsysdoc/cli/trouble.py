@@ -101,7 +101,7 @@ class Trouble:
             elif report and report.state is ReportState.STREAM_ONLY and not _is_rejected(record):
                 target = report.path.removesuffix(".qdstrm") + ".nsys-rep"
                 screen.line(join(["QdstrmImporter", "-i", report.path, "-o", target]), "cyan", indent=2)
-            elif not trial.cut_short and (trial.stall or not (report and report.size)):
+            elif not (trial.cut_short or trial.collectives) and (trial.stall or not (report and report.size)):
                 screen.field("Next", ["find the cause by experiment, and a command that works:"], width=8)
                 screen.line(join(diagnose_words(record, self._settings, self._carried, saved)), "cyan", indent=2)
         show_bundle(screen, written)

@@ -10,12 +10,12 @@ from msgspec.structs import replace
 
 from nsysdoc.commands.typed import read_command
 from nsysdoc.config import Limits
-from nsysdoc.errors import HostError
+from nsysdoc.errors import HostError, UsageError
 from nsysdoc.faults.core.replay import replayed
 from nsysdoc.host import facts, folders, polling, proc, reports
 from nsysdoc.host.inherited import Interrupts, inherited
-from nsysdoc.host.jobs import RunningJob
-from nsysdoc.host.running import Run, listed_sessions
+from nsysdoc.host.jobs import RunningJob, job_of, ranked_jobs
+from nsysdoc.host.running import Run, find_runs, listed_sessions
 from nsysdoc.model.command import Command
 from nsysdoc.model.process import Role, Sample
 from nsysdoc.model.record import Listed, Record, Source
@@ -31,6 +31,33 @@ from nsysdoc.observe.processes import ProcessProbe
 from nsysdoc.observe.tree import Tree
 from nsysdoc.run.policies.attach import AttachPolicy, look_limits, look_pace
 from nsysdoc.run.session import NsysCall, NsysSession
+
+_NAME_ONE = "Name one: nsysdoc attach PID"
+
+
+class ManyRuns(UsageError):
+    """There is no one job to take. A person is helped by the list of nsys's runs."""
+
+
+def chosen_job(pid: int | None) -> RunningJob:
+    """Without a pid: the only job that runs under nsys or has ranks."""
+    runs = find_runs()
+    live = [run for run in runs if run.cli]
+    chosen = job_of(pid or live[0].pid, runs) if pid or live else None
+    if chosen and chosen.roots and (pid or len(chosen.runs) == len(live)):
+        return chosen
+    ranked = [] if pid or live else ranked_jobs(runs)
+    if len(ranked) == 1:
+        return ranked[0]
+    if ranked:
+        raise UsageError(f"several jobs have ranks here: {', '.join(str(job.pid) for job in ranked[:8])}", _NAME_ONE)
+    if not runs:
+        problem = f"there is no process {pid}" if pid else "no nsys is running here, and no job with ranks"
+        raise UsageError(
+            problem, "Run nsysdoc in the job's container, and name any of its processes: nsysdoc attach PID"
+        )
+    problem = "there are several runs" if live else "there are only sessions without a running nsys"
+    raise ManyRuns(f"there is no process {pid}" if pid else problem, _NAME_ONE)
 
 
 def look_at(
@@ -80,7 +107,15 @@ def _observed(job: RunningJob, criteria: Criteria, pace: Pace, asked: str, polic
     observer.follow(policy)
     ended = not observer.note(Action.LEFT).living(Role.CLI) and had_cli
     report = reports.users_report(planned.log, asked, began, cli_killed=False) if ended and asked else None
-    return replayed(replace(planned, seconds=round(observer.elapsed, 2), recording=observer.recording(), report=report))
+    return replayed(
+        replace(
+            planned,
+            seconds=round(observer.elapsed, 2),
+            recording=observer.recording(),
+            report=report,
+            began=observer.began,
+        )
+    )
 
 
 def salvage(job: RunningJob, record: Record, interrupts: Interrupts) -> list[Report]:

@@ -6,12 +6,13 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from nsysdoc.bundle.read import Received, read
+from nsysdoc.commands.nodes import is_about_program, merged_record
 from nsysdoc.config import default_settings
 from nsysdoc.errors import BundleError, UsageError
-from nsysdoc.experiment import compare
+from nsysdoc.experiment import compare, nodes
 from nsysdoc.experiment.compare import Member
 from nsysdoc.experiment.console_text import explain_printed
-from nsysdoc.experiment.many_ranks import across_ranks
+from nsysdoc.experiment.dead_job import explain_dead_job
 from nsysdoc.experiment.raw_logs import explain_logs
 from nsysdoc.experiment.verdict import diagnose
 from nsysdoc.model.answer import Answer
@@ -19,6 +20,8 @@ from nsysdoc.model.comparison import Difference, Group
 from nsysdoc.model.results import Explanation, fields_of
 from nsysdoc.model.terms import Verdict
 from nsysdoc.model.units import spans
+
+_MAX_WARNINGS = 5
 
 
 def _explanation(
@@ -38,25 +41,28 @@ def _explanation(
 
 
 def explain_all(paths: Sequence[Path]) -> Explanation:
-    received, warnings = [], []
+    received, warnings = list[Received](), list[str]()
     for path in paths:
         try:
-            one = read(path)
-            received.append((one, _answer(one)))
+            received.append(one := read(path))
+            warnings += one.warnings
         except BundleError as error:
             if len(paths) <= 2:
                 raise
             warnings.append(f"left out: {error}")  # one broken bundle must not hide the other ranks
     if not received:
         raise BundleError(warnings[0].removeprefix("left out: "), "None of the others could be read either.")
-    members = [Member(str(one.path), one.record, answer) for one, answer in received if one.record]
-    if not members and (len(received) != 2 or not all(one.has_cli for one, _ in received)):
-        return _explanation(_of_texts([one for one, _ in received]), warnings=warnings)
+    members = [Member(str(one.path), one.record, _answer(one)) for one in received if one.record]
+    if not members and (len(received) != 2 or not all(one.has_cli for one in received)):
+        return _explanation(_of_texts(received), warnings=warnings[:_MAX_WARNINGS])
     if len(received) == 1:
         return _explanation(_with_rank(members[0]), members[0].name, warnings=warnings)
+    whole = _of_whole_job(members, warnings)
     ranked = [member for member in members if member.record.host.rank]
+    if whole and len(ranked) < len(members):
+        return _explanation(whole, warnings=warnings)
     if len(received) == 2 and len(ranked) < 2:
-        return _pair(*received)
+        return _pair((received[0], _answer(received[0])), (received[1], _answer(received[1])), warnings)
     if len(members) < len(received):
         raise UsageError("raw logs cannot be grouped with bundles", "Explain the logs by themselves.")
     grouped = compare.groups(members)
@@ -65,8 +71,18 @@ def explain_all(paths: Sequence[Path]) -> Explanation:
     if len(sizes) == 1 and (missing := [rank for rank in range(min(*sizes, 100_000)) if rank not in seen]):
         warnings.append(f"no bundle from rank {spans(missing)}")
     first, answer = grouped[0]
-    answer = across_ranks(members, answer)
-    return _explanation(answer, first.bundles[0], first.differences, [group for group, _ in grouped], warnings)
+    return _explanation(whole or answer, first.bundles[0], first.differences, [group for group, _ in grouped], warnings)
+
+
+def _of_whole_job(members: Sequence[Member], warnings: list[str]) -> Answer | None:
+    """None unless all are looks at the ranks of one job, and nothing else has gone wrong in any."""
+    looks = [look for member in members if is_about_program(member.answer) and (look := nodes.node_look(member.record))]
+    if len(looks) < max(len(members), 2) or not any(member.answer.stuck for member in members):
+        return None
+    if reason := nodes.why_apart(looks):
+        warnings.append(f"these bundles are not taken as one job, since {reason}")
+        return None
+    return diagnose(merged_record(looks), default_settings())
 
 
 def _with_rank(member: Member) -> Answer:
@@ -81,6 +97,11 @@ def _with_rank(member: Member) -> Answer:
 def _of_texts(received: Sequence[Received]) -> Answer:
     """The logs say how far nsys came, and what it printed often says why."""
     logs, printed = [log for one in received for log in one.logs], [text for one in received for text in one.printed]
+    dumps = [dump for one in received for dump in one.dumps]
+    if len({dump.state.rank for dump in dumps}) < len(dumps):
+        raise UsageError("some of these dumps are of the same rank, and so of different runs", "Name those of one run.")
+    if dead := explain_dead_job(printed, dumps):
+        return dead
     if not printed:
         return explain_logs(logs)
     said = explain_printed(printed)
@@ -100,8 +121,7 @@ def _answer(received: Received) -> Answer:
         raise BundleError(f"{received.path} is damaged: its record contradicts itself ({error!r})") from None
 
 
-def _pair(good: tuple[Received, Answer], bad: tuple[Received, Answer]) -> Explanation:
-    warnings = []
+def _pair(good: tuple[Received, Answer], bad: tuple[Received, Answer], warnings: list[str]) -> Explanation:
     if bad[1].verdict is Verdict.HEALTHY and good[1].verdict is not Verdict.HEALTHY:
         good, bad = bad, good
         warnings.append(f"{good[0].path} is the healthy one, so it is taken as GOOD")

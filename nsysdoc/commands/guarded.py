@@ -51,8 +51,8 @@ def ended_by_us(trial: Trial) -> bool:
 
 def has_crashed(trial: Trial) -> bool:
     """An exception, or a signal from outside, speaks for itself."""
-    if not (trial.failures or trial.oom_kills):
-        return False
+    if not (trial.failures or trial.oom_kills) or trial.collectives:
+        return bool(trial.collectives)
     from nsysdoc.crashes.first import first_in
 
     return bool((first := first_in(trial)) and (first.failure.signal in CRASH_SIGNALS or first.out_of_memory))

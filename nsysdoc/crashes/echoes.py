@@ -13,7 +13,7 @@ _PASSED_ON = re.compile(
     r"^(?:ChildFailedError|Process(?:Raised|Exited)Exception|SignalException|KeyboardInterrupt|CalledProcessError"
     r"|RayTaskError|WorkerCrashedError|ActorDiedError|RayActorError|BrokenProcessPool|EngineDeadError|CancelledError"
     r"|SystemExit|Empty$)|DataLoader worker|Engine core initialization failed|WorkerProc .*failed|Executor failed"
-    r"|Worker failed with error|^RuntimeError: cancelled"
+    r"|Rendezvous\w+Error|Worker failed with error|^RuntimeError: cancelled"
 )
 _SENT_BY_A_LAUNCHER = ("SIGTERM", "SIGINT", "SIGHUP", "SIGQUIT")
 

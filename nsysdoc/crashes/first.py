@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from nsysdoc.crashes.echoes import follows_another, is_echo, what_followed
+from nsysdoc.crashes.echoes import TIMED_OUT, follows_another, is_echo, what_followed
 from nsysdoc.crashes.stacks import library_of, place_of
 from nsysdoc.model.failure import Failure, Witness
 from nsysdoc.model.printed import gist_of
@@ -28,6 +28,10 @@ class FirstFailure(NamedTuple):
 def first_of(failures: Sequence[Failure]) -> FirstFailure | None:
     """A launcher's word comes first, since a process that is killed prints nothing. Then the order of the log."""
     merged = _by_process(failures)
+    if any(TIMED_OUT.search(one.error) for one in failures):  # the watchdog aborts, and a launcher kills what is left
+        exits = [one for one in merged if one.witness is Witness.EXIT]
+        killed = [one for one in exits[1:] if one.signal == "SIGKILL"]
+        merged = [one for one in merged if one.error or not (one.signal == "SIGABRT" or one in killed)]
     own = [one for one in merged if not follows_another(one)]
     has_echo = len(own) < len(merged) or any(is_echo(one.error) for one in failures)
     candidates = (
@@ -134,9 +138,11 @@ def best_seen(trial: Trial, trials: Iterable[Trial]) -> FirstFailure | None:
             bool(failure.native),
         )
 
-    seen = ((run, first_in(run)) for run in (trial, *trials))
+    runs = (trial, *trials)
+    seen = ((run, first_in(run)) for run in runs if run.plan.purpose is not Purpose.DUMP or run is trial)
     run, best = max(((run, one) for run, one in seen if one and alike(own.failure, one.failure)), key=worth)
-    return best._replace(at_launch=run.plan.purpose is Purpose.LOCATE)
+    kernel = next((one.failed_kernel for one in runs if one.failed_kernel), best.failure.kernel)
+    return best._replace(failure=replace(best.failure, kernel=kernel), at_launch=run.plan.purpose is Purpose.LOCATE)
 
 
 def is_cuda_error(failure: Failure) -> bool:

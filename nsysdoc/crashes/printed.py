@@ -159,7 +159,7 @@ def failures_in(text: str) -> tuple[Failure, ...]:
         if line.startswith("Root Cause (first observed failure)") and root_cause is None:
             root_cause = sum(isinstance(one, Failure) for one in found)
         elif not kernel and "] Assertion" in line and (failed := _DEVICE_ASSERTION.search(line)):
-            kernel = " in ".join(filter(None, (frames.bare(failed[2]).removeprefix("operator"), failed[1])))
+            kernel = f"{frames.bare(failed[2]).removeprefix('operator') or 'one'} in {failed[1]}"
         if len(found) > 4 * MAX_FAILURES:
             del found[MAX_FAILURES:-MAX_FAILURES]
     exits = [one for one in found if isinstance(one, Failure)]

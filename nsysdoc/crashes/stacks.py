@@ -2,12 +2,14 @@
 
 import itertools
 import re
+from collections.abc import Iterable, Iterator
 
 from nsysdoc.model.failure import Failure, NativeFrame
 from nsysdoc.model.stacks import Frame, Origin
 
 NSYS_LIBRARIES = ("libToolsInjection", "libcupti", "libLinuxKeyboardInterceptor", "libnvperf")
 _RUNTIME = re.compile(r"lib(?:c|m|dl|rt|pthread|gcc_s|stdc\+\+)[.-]|ld-linux|\[vdso")
+_INTERPRETER = re.compile(r"(?:lib)?python\d|libffi")
 _RAISES = re.compile(r"_*(?:GI_)?_*(?:g?raise|gsignal|abort|pthread_kill\w*)")
 
 
@@ -51,6 +53,11 @@ def part_of_nsys(failure: Failure) -> str:
     if above := next(filter(_is_nsys, frames[len(inner) :]), None):
         return f"it died beneath nsys, in code that {above.library} had called"
     return "none of nsys's code is on that stack"
+
+
+def outside_python(frames: Iterable[NativeFrame]) -> Iterator[NativeFrame]:
+    """Up to the interpreter, whose frames say less than Python's own."""
+    return itertools.takewhile(lambda frame: not _INTERPRETER.match(frame.library), frames)
 
 
 def native_text(frame: NativeFrame) -> str:

@@ -50,7 +50,9 @@ def evidence(first: FirstFailure, *, under_nsys: bool) -> Iterator[str]:
     failure = first.failure
     if native := stacks.native_place(failure):
         outer = failure.native[failure.native.index(native) :]
-        named = list(dict.fromkeys(stacks.native_text(frame) for frame in outer if frame.function))[:3]
+        named = list(
+            dict.fromkeys(stacks.native_text(frame) for frame in stacks.outside_python(outer) if frame.function)
+        )[:3]
         yield from [f"the thread was in {', called by '.join(named)}"] * bool(named)
         yield from filter(None, [stacks.part_of_nsys(failure) * under_nsys])
     if failure.in_other_thread and where(failure):

@@ -5,8 +5,10 @@ from collections.abc import Iterator, Sequence
 
 from msgspec.structs import replace
 
+from nsysdoc.collectives.logs import TIMEOUT
 from nsysdoc.crashes.first import FirstFailure, first_of
 from nsysdoc.crashes.printed import failures_in
+from nsysdoc.crashes.stacks import part_of_nsys
 from nsysdoc.crashes.wording import as_crash
 from nsysdoc.faults.core.catalog import families
 from nsysdoc.faults.crash import advice_on, sign_of
@@ -29,7 +31,7 @@ _SUMMARIES = {
 
 def tells_something(text: str) -> bool:
     of_nsys = _BEGAN.search(text) or _WROTE.search(text) or _TYPED.search(text)
-    return bool(of_nsys or any(_known_faults(text)) or failures_in(text))
+    return bool(of_nsys or TIMEOUT.search(text) or any(_known_faults(text)) or failures_in(text))
 
 
 def explain_printed(texts: Sequence[str]) -> Answer:
@@ -43,17 +45,18 @@ def _explained(text: str) -> Answer:
     last = FirstFailure(failures[-1]) if failures and answer.verdict is Verdict.INCONCLUSIVE else None
     if not (first := first_of(failures) or last):
         return answer
-    sign = sign_of(first, under_nsys=True)
-    advice = f"{advice_on(first)} The text cannot show whether it fails without nsys too."
-    title = f"The first failure: {sign.values['failure']}"
-    finding = Finding("first-failure", title, Confidence.LIKELY, tuple(sign.evidence), advice)
-    known = tuple(one for one in answer.findings if one.id != "output-ends")
-    if known and answer.verdict is not Verdict.INCONCLUSIVE:
-        return replace(answer, findings=(*known, finding), crash=as_crash(first))
+    failed, known = failure_answer(first), tuple(one for one in answer.findings if one.id != "output-ends")
+    told_more = known and answer.verdict is not Verdict.INCONCLUSIVE
+    return replace(answer if told_more else failed, findings=(*known, *failed.findings), crash=failed.crash)
+
+
+def failure_answer(first: FirstFailure, *more: str) -> Answer:
+    sign = sign_of(first, under_nsys=False)
+    nsys = [part] if (part := part_of_nsys(first.failure)).startswith("it died") else []
+    title, evidence = f"The first failure: {sign.values['failure']}", (*sign.evidence, *nsys, *more)
+    finding = Finding("first-failure", title, Confidence.LIKELY, evidence, advice_on(first))
     verdict = Verdict.CRASH if first.failure.signal or first.failure.native else Verdict.FAILURE
-    return Answer(
-        verdict, None, f"by what was printed, {sign.values['failure']}", (*known, finding), crash=as_crash(first)
-    )
+    return Answer(verdict, None, f"by what was printed, {sign.values['failure']}", (finding,), crash=as_crash(first))
 
 
 def _of_nsys(text: str) -> Answer:

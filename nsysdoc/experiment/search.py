@@ -229,6 +229,8 @@ class _Search:
         spins = any(place.activity is Activity.GPU and not place.ranks for place in seen.places[:1])
         if failed or (spins and not any(match.rule.names_hang for match in history.matches(subject))):
             self._trials.run(Plan(Purpose.LOCATE, against=subject.number))
+        if failed:
+            self._trials.run(Plan(Purpose.DUMP, against=subject.number))
 
     def corner_flags(self) -> None:
         """Once turning flags off has cured the fault: the fewest that still fail, and what else they need."""

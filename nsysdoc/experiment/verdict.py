@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 
 from nsysdoc.config import Settings
+from nsysdoc.crashes.first import is_cuda_error
 from nsysdoc.crashes.wording import as_crash
 from nsysdoc.experiment import wording
 from nsysdoc.experiment.conclusions import Conclusions, conclude
@@ -34,6 +35,7 @@ def diagnose(record: Record, settings: Settings) -> Answer:
     accounts = [FaultFindings(history, fault).account() for fault in conclusions.faults]
     findings = [*(finding for account in accounts for finding in account.findings), *_notes(history, conclusions)]
     explained, standstill = accounts[0].explained, history.standstill
+    seen = history.evidence(history.subject)
     verdict, summary = _verdict(history, explained or accounts[0].shown)
     return Answer(
         verdict,
@@ -46,10 +48,10 @@ def diagnose(record: Record, settings: Settings) -> Answer:
         () if explained else tuple(dict.fromkeys(_ruled_out(history, conclusions.faults[-1].trial))),
         history.app_runs,
         record.stopped_by,
-        tuple(stuck_groups(standstill)) if standstill else (),
+        tuple(stuck_groups(standstill)) if standstill else seen.timeout.stuck if seen.timeout else (),
         stack_words.context(standstill) if standstill else {},
         tuple(stuck_groups(Standstill(standstill.seconds if standstill else 0.0, history.subject.leads))),
-        as_crash(first) if (first := history.evidence(history.subject).first_failure) else None,
+        as_crash(first) if (first := seen.first_failure) else None,
     )
 
 
@@ -77,7 +79,9 @@ def _verdict(history: History, explained: bool) -> tuple[Verdict, str]:
 def _notes(history: History, conclusions: Conclusions) -> Iterator[Finding]:
     """What the working command's own run showed, and what got in the way of the trials."""
     last = history.runs(conclusions.best)[-1] if conclusions.best else history.subject
-    yield from last.report.findings if last.report and not last.log.importer_said else ()
+    first = history.evidence(last).first_failure
+    is_explained = last.log.importer_said or (first and is_cuda_error(first.failure))  # a failed kernel has no end
+    yield from last.report.findings if last.report and not is_explained else ()
     for match in history.matches(last) if conclusions.best else ():
         yield as_finding(match, Confidence.CONFIRMED if match.sign.mechanism_seen else Confidence.LIKELY)
     if history.outcome(history.subject).good:

@@ -27,6 +27,7 @@ _STOPPED_AS = {
     StopReason.BUSY: "it was still running",
     StopReason.WORKING: "it was still working",
 }
+_INSTRUMENTS = {Purpose.LOCATE: ", with CUDA_LAUNCH_BLOCKING=1", Purpose.DUMP: ", with a dump of the failed kernel"}
 _HEADLINES = {
     Verdict.NO_REPORT: "nsys ends without a usable report where you asked for it",
     Verdict.INCOMPLETE_REPORT: "nsys writes a report, but data is missing from it",
@@ -50,6 +51,9 @@ def headline(history: History, trial: Trial) -> str:
         return f"your server has lost a process: {death.name} {death.ending}"
     if (standstill := history.standstill) and verdict in (Verdict.HANG, Verdict.APP_PROBLEM):
         return _stuck(history, trial, standstill, verdict)
+    if timeout := history.evidence(trial).timeout:
+        how = ", with and without nsys" * (verdict is Verdict.APP_PROBLEM)
+        return f"your job died in the timeout of a collective{how}: {timeout.sentence}"
     if first := history.evidence(trial).first_failure:
         alone = history.control and history.outcome(history.control).verdict is Verdict.HEALTHY
         how = (
@@ -173,7 +177,7 @@ def what(plan: Plan, stand_in: str) -> str:
     if plan.row:
         return plan.row
     if plan.is_control:
-        return "your program without nsys" + ", with CUDA_LAUNCH_BLOCKING=1" * (plan.purpose is Purpose.LOCATE)
+        return "your program without nsys" + _INSTRUMENTS.get(plan.purpose, "")
     if plan.purpose is Purpose.ALL_OFF:
         return f"{stand_in}, every flag off"
     app = stand_in if plan.stand_in else "" if plan.changes else "your command"

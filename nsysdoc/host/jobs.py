@@ -2,13 +2,14 @@
 
 import contextlib
 import os
+from collections.abc import Mapping
 from typing import NamedTuple
 
 import psutil
 
-from nsysdoc.host import proc
+from nsysdoc.host import live_environment, proc
 from nsysdoc.host.running import Run, run_of
-from nsysdoc.nsys.launchers import rank_of
+from nsysdoc.nsys.launchers import rank_by_node, rank_of
 
 
 class RunningJob(NamedTuple):
@@ -39,6 +40,30 @@ def job_of(pid: int, runs: list[Run]) -> RunningJob | None:
     return None
 
 
+def ranked_jobs(runs: list[Run]) -> list[RunningJob]:
+    """Those of this user that have ranks here. The launcher that has started nsysdoc may have made it a rank too."""
+    ours = {os.getpid(), *(parent.pid for parent in psutil.Process().parents())}
+    own_step = _step_of(proc.environment(os.getpid()))
+    jobs: list[RunningJob] = []
+    covered: set[int] = set()
+    for pid in (pid for pid in psutil.pids() if pid not in ours):
+        environment = proc.environment(pid)
+        if pid in covered or (any(own_step) and _step_of(environment) == own_step):
+            continue
+        if "python" in proc.link(f"/proc/{pid}/exe"):  # a framework may have set them later, or wiped the first copy
+            environment = live_environment.variables_at(pid, live_environment.address_of_environ(pid)) or environment
+        rank = rank_of(environment) or rank_by_node(environment, 1)
+        if rank and rank.size > 1 and (job := job_of(pid, runs)) and job.roots and covered.isdisjoint(job.roots):
+            jobs.append(job)
+            with contextlib.suppress(psutil.Error):
+                covered |= {one.pid for root in map(psutil.Process, job.roots) for one in (root, *root.children(True))}
+    return jobs
+
+
+def _step_of(environment: Mapping[str, str]) -> list[str]:
+    return [environment.get(name, "") for name in ("SLURM_STEP_ID", "PMIX_NAMESPACE")]
+
+
 def _is_rank(pid: int) -> bool:
     rank = rank_of(proc.environment(pid))
     return rank is not None and rank.size > 1
@@ -46,7 +71,7 @@ def _is_rank(pid: int) -> bool:
 
 def _works_for(child: psutil.Process, parent: psutil.Process) -> bool:
     """A launcher's ranks have groups of their own. A shell that merely started the job is no part of it."""
-    if parent.pid == 1:
+    if parent.pid == 1 or not proc.link(f"/proc/{parent.pid}/exe"):  # Slurm's daemon is root's
         return False
     if _is_rank(child.pid):
         return True

@@ -7,6 +7,8 @@ from nsysdoc.model.stacks import Channel, Clues, Frame, Gpu, Launched, Look, Obs
 from nsysdoc.model.terms import Frozen, Phase, Term, Wait
 from nsysdoc.model.text import OwnText, UserText
 
+NODE_STEP = 10**7  # above any pid. In merged looks, each node's pids are raised by a multiple of it
+
 
 class Role(Term):
     CLI = "cli"
@@ -57,6 +59,11 @@ def has_signal(mask: int, number: int) -> bool:
     return bool(mask >> (number - 1) & 1)
 
 
+def own_pid(pid: int) -> int:
+    """As its own node knows it."""
+    return pid % NODE_STEP
+
+
 def signal_name(number: int) -> str:
     try:
         return signal.Signals(number).name
@@ -91,9 +98,14 @@ class Process(Frozen, frozen=True):
     age: float = 0.0  # seconds; only in snapshots
     # Only in a look:
     rank: int | None = None
+    alike_ranks: tuple[int, ...] = ()  # in merged looks: those of other nodes that stand as this one does
     is_python: bool = False
     channels: tuple[Channel, ...] = ()
     obstacle: Obstacle | None = None
+
+    @property
+    def ranks(self) -> tuple[int, ...]:
+        return () if self.rank is None else (self.rank, *self.alike_ranks)
 
     @property
     def dead(self) -> bool:

@@ -36,8 +36,9 @@ class CheckResult(Diagnosis, frozen=True, kw_only=True):
 
 
 class AttachResult(Diagnosis, frozen=True, kw_only=True):
-    pid: int
+    pid: int | None  # None with --via
     report: str | None  # the one that --salvage saved
+    warnings: tuple[str, ...] = ()  # of the nodes that did not answer
 
 
 class Explanation(Diagnosis, frozen=True, kw_only=True):

@@ -55,6 +55,9 @@ class Channel(Frozen, frozen=True):
 class Ranks(Frozen, frozen=True):
     total: int = 0
     here: int = 0  # how many of them were started within what is watched
+    job: OwnText = ""  # a hash that is the same on all nodes of one job
+    gone: tuple[int, ...] = ()  # only of merged looks, as is the next
+    nodes: dict[UserText, tuple[int, ...]] = {}  # the ranks on each
 
 
 class Look(Frozen, frozen=True):

@@ -4,6 +4,7 @@ from typing import Annotated, NamedTuple
 
 from msgspec import field
 
+from nsysdoc.model.collectives import Collectives
 from nsysdoc.model.command import Changes
 from nsysdoc.model.failure import Failure
 from nsysdoc.model.printed import NSYS_CHATTER, last_words
@@ -22,6 +23,7 @@ class Purpose(Term):
     STAND_IN = "stand-in"
     CONTROL = "without nsys"
     LOCATE = "locate"  # without nsys too, and with each CUDA launch waited for
+    DUMP = "dump"  # without nsys too, and a kernel that fails leaves a dump. That delays the error, so it is apart
     REMEDY = "remedy"
     BISECT = "bisect"
     VERIFY = "verify"
@@ -44,7 +46,7 @@ class Plan(Frozen, frozen=True):
 
     @property
     def is_control(self) -> bool:
-        return self.purpose in (Purpose.CONTROL, Purpose.LOCATE)
+        return self.purpose in (Purpose.CONTROL, Purpose.LOCATE, Purpose.DUMP)
 
     @property
     def key(self) -> tuple[object, ...]:
@@ -178,7 +180,10 @@ class Trial(Frozen, frozen=True):
     tasks: tuple[Place, ...] = ()  # of asyncio, where a later trial has asked the program for them
     death: Death | None = None  # the first of an engine's processes, in a run that then went wrong
     failures: tuple[Failure, ...] = ()  # as they were printed, or seen in held threads
+    failed_kernel: UserText = ""  # by its dump
     oom_kills: int = 0  # by which the counter of its cgroup has grown
+    collectives: Collectives | None = None  # of a job that has died in the timeout of one
+    began: float = 0.0  # by the wall clock
     session: int = 0  # of a job with any number of sessions, the one that this trial is about
     agent_signal: int = 0  # what killed nsys's agent, where that was seen
     missed_ready: bool = False  # --ready or --health was given, and it never was

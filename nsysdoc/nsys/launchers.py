@@ -35,6 +35,13 @@ def rank_by_node(environment: Mapping[str, str], ranks_here: int) -> Rank | None
     return Rank("torchrun", node * ranks_here + local, size)
 
 
+def job_words(environment: Mapping[str, str]) -> list[str]:
+    """What all ranks of one job have in common, on any node. MASTER_ADDR may be spelt differently on each."""
+    return [
+        environment.get(name, "") for name in ("MASTER_PORT", "TORCHELASTIC_RUN_ID", "SLURM_JOB_ID", "PMIX_NAMESPACE")
+    ]
+
+
 def rank_variable(rank: Rank) -> str:
     return next(variable for launcher, variable, _ in _LAUNCHERS if launcher == rank.launcher)
 

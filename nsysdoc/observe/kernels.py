@@ -7,7 +7,7 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from nsysdoc.crashes.first import is_cuda_error
+from nsysdoc.crashes.frames import bare
 from nsysdoc.host.keeper import ask
 from nsysdoc.model.process import Sample
 from nsysdoc.model.stacks import Activity, Kernel
@@ -36,11 +36,10 @@ class KernelProbe:
         return replace(sample, clues=replace(sample.clues, kernel=kernel))
 
 
-def locating_variables(folder: Path) -> dict[str, str]:
-    """Each launch is waited for, and a kernel that fails leaves a dump without any of the GPU's memory."""
+def dumping_variables(folder: Path) -> dict[str, str]:
+    """A kernel that fails then leaves a dump without any of the GPU's memory."""
     skipped = ("nonrelocated_elf_images", "global_memory", "shared_memory", "local_memory", "constbank_memory", "abort")
     return {
-        "CUDA_LAUNCH_BLOCKING": "1",
         "CUDA_ENABLE_COREDUMP_ON_EXCEPTION": "1",
         "CUDA_COREDUMP_GENERATION_FLAGS": ",".join(f"skip_{part}" for part in skipped),
         "CUDA_COREDUMP_FILE": f"{folder}/{_DUMP}%p",
@@ -54,10 +53,7 @@ def with_failed_kernel(trial: Trial, folder: Path, environment: Mapping[str, str
         dump.unlink()
     if not kernel:
         return trial
-    name = f"{kernel.name} ({kernel.where})" if kernel.where else kernel.name
-    return replace(
-        trial, failures=tuple(replace(one, kernel=name) if is_cuda_error(one) else one for one in trial.failures)
-    )
+    return replace(trial, failed_kernel=f"{kernel.name} ({kernel.where})" if kernel.where else kernel.name)
 
 
 def _ask_debugger(environment: Mapping[str, str], *target: str) -> Kernel | None:
@@ -72,4 +68,4 @@ def kernel_in(said: str) -> Kernel | None:
     if not (name := (focus or listed or ("", ""))[1]):
         return None
     where = f"{focus[2].rpartition('/')[2]}:{focus[3]}" if focus and focus[2] else ""
-    return Kernel(name.replace("(anonymous namespace)::", "").partition("(")[0].strip()[:120], where)
+    return Kernel(bare(name.replace("(anonymous namespace)::", "").partition("<")[0]) or name[:120], where)

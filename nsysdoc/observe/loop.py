@@ -32,6 +32,7 @@ class Observer:
         self._detector = StallDetector(criteria)
         self._recorder = Recorder(criteria)
         self._started = time.monotonic()
+        self.began = round(time.time(), 2)
         self._cost = 0.0
 
     @property

@@ -1,6 +1,7 @@
 """Which of the user's processes are Python, and which are ranks."""
 
 import glob
+import hashlib
 import os
 import re
 from collections.abc import Mapping, Sequence
@@ -62,7 +63,8 @@ class Members:
         pid, rank = next(iter(ranked.items()))
         self._most_here = max(self._most_here, len({rank.rank for rank in ranked.values()}))
         stated = launchers.ranks_on_node(rank, facts[pid].environment) if has_launcher else None
-        return Ranks(rank.size, max(self._most_here, stated or 0))
+        job = hashlib.sha256(repr((rank.size, launchers.job_words(facts[pid].environment))).encode()).hexdigest()[:8]
+        return Ranks(rank.size, max(self._most_here, stated or 0), job)
 
 
 def _facts(pid: int) -> _Facts:

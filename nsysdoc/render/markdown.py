@@ -70,7 +70,7 @@ def _stuck(answer: Answer) -> list[str]:
         return []
     context = (f"{label}: {prose(text)}" for label, text in answer.stuck_context.items())
     return [
-        f"## Where it has stood for {answer.stuck[0].seconds:.0f} s",
+        "## Where it stands" + f", for {answer.stuck[0].seconds:.0f} s" * (answer.stuck[0].seconds > 0),
         block(stacks.grouped(answer.stuck)),
         _bullets(context),
     ]

@@ -3,12 +3,12 @@
 import contextlib
 import os
 import stat
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 
 from msgspec.structs import replace
 
-from nsysdoc.host import cgroup, keeper_main
+from nsysdoc.host import cgroup, keeper_main, proc
 from nsysdoc.host.keeper import Keeper
 from nsysdoc.model.failure import Failure
 from nsysdoc.model.process import Process, Role, Sample
@@ -41,7 +41,8 @@ class Failures:
         new: list[Failure] = []
         while self._keeper.held:
             held = self._keeper.held.pop(0)
-            if len(self.held) + len(new) < _MAX_HELD and self._keeper.scratch:
+            passes_on = proc.link(f"/proc/{held.pid}/exe").endswith("/nsys-launcher")  # it dies as the program has
+            if len(self.held) + len(new) < _MAX_HELD and not passes_on and self._keeper.scratch:
                 apps = [app for app in sample.living(Role.APP) if app.pid != held.pid]
                 own = Members().of([*apps, Process(held.pid, 0, "", Role.APP, "t")], afresh=True)[0][-1]
                 new.append(failure_of(held, own.rank, own.is_python, self._keeper.scratch, self._wake))
@@ -54,14 +55,23 @@ class Failures:
     def resume(self) -> None:
         self._keeper.signal(keeper_main.RESUME)
 
-    def added_to(self, trial: Trial) -> Trial:
+    def added_to(self, trial: Trial, environment: Mapping[str, str]) -> Trial:
         """Only for a run that has failed: one that ends well may have survived any number of tracebacks."""
         if not (trial.exit_code or trial.death or trial.log.app_failed):
             return trial
+        from nsysdoc.collectives import dumps, logs
         from nsysdoc.crashes.printed import failures_in
+        from nsysdoc.observe.dumps import dumps_since
 
-        failures = (*self.held, *failures_in(self.printed()))
-        return replace(trial, failures=failures, oom_kills=max(cgroup.oom_kills() - self._oom_kills, 0))
+        logged = logs.collectives_in([printed := self.printed()])
+        # Another job's dumps have the same names, so they count only if the output does not speak against them.
+        dumped = list(dumps_since(trial.began, environment)) if logged or not self._streams else []
+        return replace(
+            trial,
+            failures=(*self.held, *failures_in(printed)),
+            oom_kills=max(cgroup.oom_kills() - self._oom_kills, 0),
+            collectives=dumps.joined(dumped) if dumped else logged,
+        )
 
     def printed(self) -> str:
         self.keep_open(self._outputs)

@@ -128,8 +128,10 @@ class Job:
         seconds, recording = round(self.observer.elapsed, 2), recording or self.observer.recording()
         agents = {agent.pid for sample in recording.samples for agent in sample.having(Role.AGENT)} - self._killed
         fatal = next((number for pid, number in self.keeper.killed.items() if pid in agents), 0)
-        trial = replace(trial, seconds=seconds, exit_code=exit_code, agent_signal=fatal)
-        return self.failures.added_to(replayed(replace(trial, log=self.logs.final_facts(), recording=recording)))
+        trial = replace(trial, seconds=seconds, exit_code=exit_code, agent_signal=fatal, began=self.observer.began)
+        return self.failures.added_to(
+            replayed(replace(trial, log=self.logs.final_facts(), recording=recording)), self.environment
+        )
 
     def kill(self, only: NsysSession | None = None) -> None:
         """All that is left of the job, or of one session, once it is known which files that will leave."""

@@ -21,7 +21,7 @@ from nsysdoc.model.trial import Plan, Purpose, Report, ReportState, StopReason, 
 from nsysdoc.nsys import flags, line, output, presets
 from nsysdoc.nsys.shown import shown
 from nsysdoc.observe import printed
-from nsysdoc.observe.kernels import KernelProbe, locating_variables, with_failed_kernel
+from nsysdoc.observe.kernels import KernelProbe, dumping_variables, with_failed_kernel
 from nsysdoc.observe.pace import Pace
 from nsysdoc.observe.printed import ProgressProbe
 from nsysdoc.run import staging
@@ -132,7 +132,8 @@ class _Trial:
         own = None if shim or plan.is_control else command
         env = staging.with_open_stacks(env, self._folder) if plan.opens_stacks else env
         env = with_python_stacks(env, argv) if plan.holds_crashes else env
-        env = env | locating_variables(setup.scratch) if plan.purpose is Purpose.LOCATE else env
+        env = env | {"CUDA_LAUNCH_BLOCKING": "1"} if plan.purpose is Purpose.LOCATE else env
+        env = env | dumping_variables(setup.scratch) if plan.purpose is Purpose.DUMP else env
         progress = "" if plan.stand_in else setup.progress
         env = {"PYTHONUNBUFFERED": "1", **env} if progress else env
         sources = SecretSources(command.app if own else argv, env)
@@ -184,7 +185,7 @@ class _Trial:
         job.observer.follow(policy)
         job.advance(job.observer.sample())
         trial = job.as_trial(self._planned, None if policy.intervened else job.keeper.exit_code)
-        if self._plan.purpose is Purpose.LOCATE:
+        if self._plan.purpose is Purpose.DUMP:
             trial = with_failed_kernel(trial, self._setup.scratch, job.environment)
         return with_tasks(trial, job.tree, self._folder, self._setup.interrupts.fd)
 

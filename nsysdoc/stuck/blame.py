@@ -4,6 +4,7 @@ from collections.abc import Iterable, Mapping, Sequence
 
 from msgspec.structs import replace
 
+from nsysdoc.model.process import own_pid
 from nsysdoc.model.stacks import Activity, Channel, ChannelKind, Frame, Launched, Origin, Place
 from nsysdoc.model.units import spans
 from nsysdoc.stuck.activity import SeenThread, in_rendezvous
@@ -45,13 +46,19 @@ def lead_places(paths: Mapping[SeenThread, Path], waits: Waits) -> tuple[Place, 
 
 
 def ordered(places: Iterable[Place], nccl: Sequence[Launched] = ()) -> tuple[Place, ...]:
-    """With those that are the same merged, as they may come from many threads or many bundles."""
-    merged: dict[object, Place] = {}
+    """With those that are the same merged."""
+    same: dict[object, list[Place]] = {}
     for place in places:
         key = place.file, place.line, place.function, place.waits_in, place.program * (not place.ranks)
-        old = merged.setdefault(key, place)
-        ranks, pids = sorted({*old.ranks, *place.ranks}), sorted({*old.pids, *place.pids})
-        merged[key] = replace(old, ranks=tuple(ranks), pids=tuple(pids))
+        same.setdefault(key, []).append(place)
+    merged = [
+        replace(
+            group[0],
+            ranks=tuple(sorted({rank for place in group for rank in place.ranks})),
+            pids=tuple(sorted({pid for place in group for pid in place.pids})),
+        )
+        for group in same.values()
+    ]
     behind = pids_behind(nccl)
 
     def blame(place: Place) -> tuple[object, ...]:
@@ -63,7 +70,7 @@ def ordered(places: Iterable[Place], nccl: Sequence[Launched] = ()) -> tuple[Pla
         few, is_barrier = len(place.ranks or place.pids), "barrier" in place.waits_in.lower()
         return list(Activity).index(Activity.GPU), not behind & set(place.pids), few, not is_barrier, -len(place.stack)
 
-    return tuple(sorted(merged.values(), key=blame))[:MAX_PLACES]
+    return tuple(sorted(merged, key=blame))[:MAX_PLACES]
 
 
 def _is_users(thread: SeenThread) -> bool:
@@ -83,8 +90,8 @@ def _place(thread: SeenThread, waits: Waits) -> Place:
     return Place(
         thread.doing.activity,
         thread.doing.waits_in,
-        ranks=() if process.rank is None else (process.rank,),
-        pids=(process.pid,),
+        ranks=process.ranks,
+        pids=(own_pid(process.pid),),
         file=frame.file,
         line=frame.line,
         function=frame.function,
@@ -118,7 +125,8 @@ def _waits_for(thread: SeenThread, waits: Waits) -> str:
         return f"a lock on {channel.address}, which {channel.holder or 'no process here'} holds"
     if channel:
         peer = next(
-            (f"{waits.job.processes[pid].name} {pid}" for pid in channel.peers if pid in waits.job.processes), ""
+            (f"{waits.job.processes[pid].name} {own_pid(pid)}" for pid in channel.peers if pid in waits.job.processes),
+            "",
         )
         end = f"{peer} at {channel.address}" if peer else channel.address
         return f"{end} to take what it sends" if thread.now.sends or channel.unsent else f"an answer from {end}"
@@ -126,10 +134,13 @@ def _waits_for(thread: SeenThread, waits: Waits) -> str:
     others = others or [one for one in awaited.possible if thread.in_step and one in waits.job.main_leads]
     if thread.doing.activity is Activity.LOCK and awaited.certain:
         holder = awaited.certain[0]
-        return f"a lock that {'it holds itself' if holder is thread else f'thread {holder.now.tid} holds'}"
-    if ranks := sorted({one.process.rank for one in others if one.process.rank is not None} - {thread.process.rank}):
+        return f"a lock that {'it holds itself' if holder is thread else f'thread {own_pid(holder.now.tid)} holds'}"
+    if ranks := sorted({rank for one in others for rank in one.process.ranks} - {*thread.process.ranks}):
         return f"rank{'s' * (len(ranks) > 1)} {spans(ranks)}"
-    names = (f"{one.process.name} {one.process.pid}" if one.is_main else f"thread {one.now.tid}" for one in others[:3])
+    names = (
+        f"{one.process.name} {own_pid(one.process.pid)}" if one.is_main else f"thread {own_pid(one.now.tid)}"
+        for one in others[:3]
+    )
     return ", ".join(names)
 
 

@@ -95,11 +95,20 @@ def context(standstill: Standstill) -> dict[str, str]:
         "GPU": "; ".join(_gpus(standstill.gpus)),
         "NCCL": "; ".join(_nccl(standstill)),
         "Ranks": f"{elsewhere} of {standstill.ranks.total} cannot be seen from here, and may be at work. "
-        "`nsysdoc explain` on the bundles of all shows the whole job" * (elsewhere > 0),
+        "`nsysdoc attach --via` looks at all nodes at once" * (elsewhere > 0),
+        "Node": "; ".join(_nodes(standstill)),
         "Stacks": _OBSTACLES[standstill.obstacle] if standstill.obstacle else "",
         "Versions": ", ".join(f"{name} {version}" for name, version in standstill.versions.items()),
     }
     return {label: text for label, text in lines.items() if text}
+
+
+def _nodes(standstill: Standstill) -> list[str]:
+    """Where the first group is."""
+    first = {rank for place in standstill.places[:1] for rank in place.ranks}
+    on = {name: sorted(first.intersection(ranks)) for name, ranks in standstill.ranks.nodes.items()}
+    named = [f"{name} has rank {spans(ranks)}" for name, ranks in on.items() if ranks]
+    return named if len(named) <= 3 else []
 
 
 def _gpus(gpus: Sequence[Gpu]) -> Iterator[str]:

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from nsysdoc.collectives.blame import behind
 from nsysdoc.model.terms import Confidence, Finding
 from nsysdoc.trace.lanes import Lane
 from nsysdoc.trace.launch_findings import Weighed
@@ -72,7 +73,8 @@ def hang(own: Sequence[Rank], everyone: Sequence[Rank], plain: Finding) -> Findi
         else f"In {first.who}, the {what} never ended"
     )
     counts = {rank.who: _count(rank, first) for rank in everyone}
-    behind = [who for who, count in counts.items() if count < counts[first.who]]
+    late = [list(counts)[index] for index in behind({"": dict(enumerate(counts.values()))})]
+    late = [who for who in late if who != first.who]
     evidence, advice = (
         list(plain.evidence),
         "That kernel was still running when profiling stopped. If that was no hang, stop later.",
@@ -80,9 +82,9 @@ def hang(own: Sequence[Rank], everyone: Sequence[Rank], plain: Finding) -> Findi
     if len(counts) > 1 and any(counts.values()):
         listed = ", ".join(f"{who} has {count}" for who, count in sorted(counts.items(), key=lambda item: item[1])[:8])
         evidence.insert(0, f"launches of {first.stuck_in or 'collectives'}: {listed}")
-    if behind:
-        title += f", as {behind[0]} has launched only {counts[behind[0]]}"
-        advice = f"Every rank must call the same collectives. Find out what {', '.join(behind[:4])} did instead."
+    if late:
+        title += f", as {late[0]} has launched only {counts[late[0]]}"
+        advice = f"Every rank must call the same collectives. Find out what {', '.join(late[:4])} did instead."
     return Finding(plain.id, title, plain.confidence, tuple(evidence), advice)
 
 

@@ -1,6 +1,7 @@
 """Hangs and healthy work on one real GPU: gpu.py NAME. Every hang ends by itself, so that no kernel spins for ever."""
 
 import ctypes
+import datetime
 import multiprocessing
 import os
 import queue
@@ -82,6 +83,16 @@ def nccl_skips(late_at=3):
     x = torch.ones(8, device="cuda")
     for step in range(5):
         if rank == 1 and step == late_at:
+            next_batch()
+        dist.all_reduce(x)
+        x.sum().item()
+
+
+def nccl_times_out():
+    dist.init_process_group("nccl", timeout=datetime.timedelta(seconds=6))
+    x = torch.ones(8, device="cuda")
+    for step in range(5):
+        if rank == 1 and step == 3:
             next_batch()
         dist.all_reduce(x)
         x.sum().item()

@@ -3,6 +3,8 @@
 import re
 from dataclasses import dataclass, field
 
+from nsysdoc.collectives.wording import Account, account_of
+from nsysdoc.crashes.echoes import follows_another
 from nsysdoc.crashes.first import FirstFailure, best_seen
 from nsysdoc.model.command import Changes, Command
 from nsysdoc.model.printed import last_lines
@@ -61,6 +63,18 @@ class Evidence:
             return None
         runs = (run for run in self.record.trials if verdict is Verdict.APP_PROBLEM or not run.plan.is_control)
         return best_seen(self.trial, (run for run in runs if not run.plan.stand_in))
+
+    @property
+    def timeout(self) -> Account | None:
+        """A failure that came before it outranks it."""
+        first = self.first_failure
+        if (
+            self.outcome.verdict not in _FAILED
+            or not self.trial.collectives
+            or (first and not follows_another(first.failure))
+        ):
+            return None
+        return account_of(self.trial.collectives)
 
     @property
     def said(self) -> str:

@@ -62,11 +62,11 @@ def guard_pace(*spans: float | None) -> Pace:
 
 
 def does_nothing(status: Status) -> bool:
-    """A job that only sleeps or waits for something outside it. Not one whose ranks await a sleeper."""
+    """A job that only sleeps or waits for something outside it. Not ranks that await a sleeper, or unseen ranks."""
     if (still := status.progress.still) is None or not still.alone or still.stirs:
-        return still is not None and still.alone and still.end is End.ELSEWHERE
+        return False
     asleep = still.end is End.SLEEP and not any(thread.process.listens for thread in still.threads)
-    return asleep or still.end in (End.OUTSIDE, End.SIGNAL, End.ELSEWHERE)
+    return asleep or still.end in (End.OUTSIDE, End.SIGNAL)
 
 
 @dataclass(frozen=True)

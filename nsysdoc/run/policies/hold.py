@@ -38,9 +38,10 @@ class CrashHold:
 
     def _begin(self, sample: Sample) -> None:
         """Every session is saved, since a launcher ends the other ranks too."""
-        sessions = [one for one in self._job.open_sessions if one.has_data]
+        crashed = self._job.failures.read_held(sample)
+        sessions = [one for one in self._job.open_sessions if one.has_data and crashed]
         self._job.save(sessions, may_end_program=False)
         self._saved += sessions
         self.is_holding = True
-        for failure in self._job.failures.read_held(sample)[: bool(sessions)]:
+        for failure in crashed[: bool(sessions)]:
             self._say(f"process {failure.pid} has got {failure.signal}; it is held while the collection is saved")

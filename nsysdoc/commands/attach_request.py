@@ -1,0 +1,49 @@
+"""All of `attach`: choose the job or the nodes, look, answer, pack, and perhaps save the reports."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from nsysdoc.bundle.format import Packing
+from nsysdoc.commands.attach import chosen_job, look_at, salvage
+from nsysdoc.commands.listener import Listener
+from nsysdoc.commands.nodes import look_at_nodes
+from nsysdoc.commands.pack import result_of, try_pack
+from nsysdoc.config import default_settings
+from nsysdoc.errors import UsageError
+from nsysdoc.experiment.verdict import diagnose
+from nsysdoc.host.inherited import Interrupts
+from nsysdoc.model.results import AttachResult, fields_of
+from nsysdoc.model.terms import Verdict
+
+
+class AttachRequest(NamedTuple):
+    pid: int | None
+    via: Sequence[str]
+    observe: float | None
+    pause: bool
+    salvage: bool
+
+
+def carry_out(
+    request: AttachRequest, packing: Packing | None, listener: Listener, interrupts: Interrupts
+) -> AttachResult:
+    if request.via and request.salvage:
+        raise UsageError("--salvage does not go with --via", "Run `nsysdoc attach --salvage` through your launcher.")
+    settings, warnings = default_settings(), list[str]()
+    if job := None if request.via else chosen_job(request.pid):
+        record = look_at(job, settings.limits, interrupts, may_pause=request.pause, observe=request.observe)
+    else:
+        record = look_at_nodes(
+            request.via, request.pid, request.observe, interrupts, warnings.append, may_pause=request.pause
+        )
+    answer = diagnose(record, settings)
+    if packing:
+        listener.bundle = try_pack(record, settings, None, packing, healthy=answer.verdict is Verdict.HEALTHY)
+    saved = salvage(job, record, interrupts) if job and request.salvage else []
+    for one in saved:
+        listener(f"Report  saved as {one.path}" if one.size else f"Report  not saved: {one.detail}")
+    if job and job.runs and not saved and answer.phase and answer.phase.in_app:
+        listener(f"Next    save what was collected: nsysdoc attach --salvage {job.pid}")
+    report = next((one.path for one in saved if one.size), None)
+    fields = fields_of(result_of(answer, listener.bundle))
+    return AttachResult(**fields, pid=job.pid if job else request.pid, report=report, warnings=tuple(warnings))
