@@ -34,7 +34,7 @@ def test_mpirun_as_the_app_is_not_taken_for_a_server(lab, mpirun):
     assert names(lab, "*.nsys-rep") == ["all.nsys-rep"]
 
 
-@pytest.mark.parametrize("words", ["profile --always-bundle -o r%p", "diagnose -- nsys profile"])
+@pytest.mark.parametrize("words", ["profile --always-bundle -o r%p", "diagnose --bundle . -- nsys profile"])
 def test_the_odd_rank_is_named_and_no_rank_runs_twice(lab, mpirun, words):
     library = lab.build("preload.c", "libfoo.so", "-DSWALLOW")
     lab.app(COUNTS)

@@ -379,7 +379,11 @@ def test_the_helper_for_yama_leaves_the_users_sitecustomize_in_place(tmp_path):
 
 def test_profile_warns_once_with_the_place_and_timeout_ends_the_job(lab):
     ran = lab.nsysdoc(*LIGHT[1:], "--timeout", "18", *job(lab, SKIPS, 2))
-    assert (ran.code, ran.err.count("no progress"), "rank 1 waits in barrier at main.py:8 in save" in ran.err) == (
+    assert (
+        ran.code,
+        ran.err.count("nsysdoc: no progress"),
+        "rank 1 waits in barrier at main.py:8 in save" in ran.err,
+    ) == (
         124,
         1,
         True,

@@ -74,12 +74,11 @@ def look(
     observe: Annotated[float, typer.Option()], pid: Annotated[int | None, typer.Argument()] = None, pause: bool = False
 ) -> None:
     """What --via runs on each node."""
-    from nsysdoc.commands.nodes import own_reply
+    from nsysdoc.commands.nodes import send_look
     from nsysdoc.host.inherited import Interrupts
 
     with Interrupts() as interrupts:
-        for line in own_reply(pid, observe, interrupts, may_pause=pause).splitlines():
-            print(line, flush=True)
+        send_look(pid, observe, interrupts, may_pause=pause)
 
 
 def _list_runs(as_json: bool) -> None:

@@ -16,7 +16,7 @@ _ADVICE = {
     "that only it took. While a job still hangs, `nsysdoc attach` shows the line.",
     Difference.NOT_FINISHED: "Its GPU, or an earlier kernel, did not get on. Look for Xid errors in "
     "`dmesg` on its node.",
-    Difference.UNHEARD: "It died, froze or lost its node before it could say anything. Look at its own log and its node.",
+    Difference.UNHEARD: "It died, froze or lost its node before it could speak. Look at its own log and its node.",
 }
 
 

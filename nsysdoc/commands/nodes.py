@@ -30,8 +30,8 @@ class _Reply(msgspec.Struct):
     problem: str = ""
 
 
-def own_reply(pid: int | None, observe: float, interrupts: Interrupts, *, may_pause: bool) -> str:
-    """What a node prints."""
+def send_look(pid: int | None, observe: float, interrupts: Interrupts, *, may_pause: bool) -> None:
+    """What each node does."""
     reply = _Reply(proc.read("/proc/sys/kernel/random/boot_id") + proc.link("/proc/self/ns/pid"), socket.gethostname())
     try:
         reply.record = look_at(
@@ -39,7 +39,7 @@ def own_reply(pid: int | None, observe: float, interrupts: Interrupts, *, may_pa
         )
     except NsysdocError as error:
         reply.problem = str(error)
-    return relay.as_lines(json.dumps(msgspec.to_builtins(reply)).encode())
+    relay.send(json.dumps(msgspec.to_builtins(reply)).encode())
 
 
 def look_at_nodes(

@@ -27,7 +27,7 @@ class FirstFailure(NamedTuple):
 
 def first_of(failures: Sequence[Failure]) -> FirstFailure | None:
     """A launcher's word comes first, since a process that is killed prints nothing. Then the order of the log."""
-    merged = _by_process(failures)
+    merged = _by_process([one for one in failures if one.signal or one.error or one.witness is Witness.EXIT])
     if any(TIMED_OUT.search(one.error) for one in failures):  # the watchdog aborts, and a launcher kills what is left
         exits = [one for one in merged if one.witness is Witness.EXIT]
         killed = [one for one in exits[1:] if one.signal == "SIGKILL"]
@@ -96,7 +96,7 @@ def _joined(end: Failure, text: Failure) -> Failure:
         exit_code=end.exit_code,
         rank=text.rank if end.rank is None else end.rank,
         pid=end.pid or text.pid,
-        name=text.name or end.name,
+        name=(end.witness is Witness.EXIT and end.name) or text.name or end.name,
         frames=stack.frames,
         in_other_thread=stack.in_other_thread,
         native=end.native or text.native,

@@ -67,6 +67,10 @@ def headline(history: History, trial: Trial) -> str:
     match verdict:
         case Verdict.HEALTHY:
             return _healthy(trial, history.record.server)
+        case Verdict.HANG if (
+            phase is Phase.APP_RUN and trial.stall and trial.recording and trial.recording.criteria.by_output
+        ):
+            return f"your job has printed no progress for {trial.stall.held:.0f} s"
         case Verdict.HANG:
             subject = "your program hangs under nsys" if phase is Phase.APP_RUN else f"nsys hangs {when}"
             return subject + _seen_after(trial) * (history.record.source is not Source.ATTACH)

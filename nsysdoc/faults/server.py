@@ -32,7 +32,8 @@ def idles_though_awaited(now: Moment) -> Iterator[Condition]:
     if not (serving and still and still.looks >= MIN_LOOKS) or still.end not in (End.IDLE, End.OUTSIDE):
         return
     doing = {thread.doing.activity for thread in still.threads}
-    if Activity.IDLE not in doing or Activity.OUTSIDE in doing:
+    outward = (thread.channels for thread in still.threads if thread.doing.activity is Activity.OUTSIDE)
+    if Activity.IDLE not in doing or not all(channels and all(one.peers for one in channels) for channels in outward):
         return
     owed = limits.in_step if Activity.WAITING in doing else limits.quiet
     since = now.sample.at - still.seconds

@@ -32,10 +32,13 @@ _NOT_INSTALLED = re.compile(
 _TAKES_INPUT = {"exec": ["-i"], "mpirun": ["--stdin", "all"]}  # after this word; kubectl's and docker's is `exec`
 
 
-def as_lines(message: bytes) -> str:
+def send(message: bytes) -> None:
+    """A launcher breaks a line that fills its buffer, so they go slowly, and twice."""
     text, name = base64.b64encode(zlib.compress(message)).decode(), os.urandom(6).hex()
     pieces = [text[start : start + _WIDTH] for start in range(0, len(text), _WIDTH)]
-    return "".join(f"nsysdoc-look {name} {index}/{len(pieces)} {piece}.\n" for index, piece in enumerate(pieces))
+    for index, piece in list(enumerate(pieces)) * 2:
+        os.write(1, f"nsysdoc-look {name} {index}/{len(pieces)} {piece}.\n".encode())
+        time.sleep(0.002)
 
 
 def messages_in(output: bytes) -> Iterator[bytes]:
@@ -99,11 +102,12 @@ def gather(launchers: Sequence[str], words: Sequence[str], seconds: float, wake:
         messages, troubles = [], []
         for one in launches:
             messages += (own := list(messages_in(one.printed())))
+            is_broken = len({name for name, *_ in _LINE.findall(one.printed())}) > len(own)
             if one in late:
                 troubles.append(
                     f"`{one.text}` has not answered{' from every node' * bool(own)} in time; that may be the cause"
                 )
-            elif one.has_failed or not own:
+            elif one.has_failed or is_broken or not own:
                 troubles.append(
                     f"`{one.text}` has failed{' on some node' * bool(own)}: {one.complaint() or 'it said nothing'}"
                 )

@@ -31,7 +31,7 @@ class StackProbe:
         self._pace, self._wake = pace, wake
         self._members, self._lock_files = Members(), LockFiles(wake)
         self._outside: set[str] = set()
-        self._looks = 0
+        self._looks, self._paused = 0, False
         self._failed: set[int] = set()
         self._needed: set[int] = set()  # the processes whose stacks it has taken to see that all is well
         # What the native read in this standstill showed, by thread, or why it showed nothing, by process.
@@ -71,7 +71,8 @@ class StackProbe:
         paused = bool(still and settled and self._native is None and self._read_native(still.threads, processes))
         versions = self._members.versions(members) if settled or last_chance else {}
         seen = {process.pid: self._with_native(self._with_rank(process)) for process in processes}
-        look = Look(self._looks, whole, paused, ranks, versions)
+        # On busy cores a thread may come back to its wait only after the next look.
+        look, self._paused = Look(self._looks, whole, paused or self._paused, ranks, versions), paused
         return replace(sample, processes=tuple(seen.get(one.pid, one) for one in sample.processes), look=look)
 
     def _read(self, members: list[Process], skipped: set[int], nsys: list[int]) -> tuple[list[Process], bool]:

@@ -25,7 +25,9 @@ def stuck_places(paths: Sequence[Path], waits: Waits) -> tuple[Place, ...]:
         thread
         for thread in reached
         if thread.doing.activity is not Activity.IDLE or thread in (next(iter(path.threads)) for path in paths)
-        if thread in job.leads or (_is_users(thread) and (thread in certain or thread.doing.waits_in != "queue"))
+        if thread in job.leads
+        or (thread in certain and thread.is_main and thread.process.only_forked)
+        or (_is_users(thread) and (thread in certain or thread.doing.waits_in != "queue"))
     ]
     aside = [t for t in telling if t not in certain and not t.is_main and t.doing.activity is not Activity.RUNNING]
     # A main thread that waits for another of its own comes after that one.

@@ -3,6 +3,7 @@
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from lab import DATA
 
 from nsysdoc.commands.explain import explain_all
 from nsysdoc.crashes.first import first_of
@@ -104,6 +105,11 @@ def test_it_does_not_matter_how_ranks_print_between_each_other(random):
 def test_any_mixture_of_lines_is_read(lines):
     first = first_of(failures_in("\n".join(lines)))
     assert first is None or sentence(first)
+
+
+def test_a_watchdogs_abort_is_no_failure_of_its_own():
+    first = first_of(failures_in((DATA / "nccl-loader/job.log").read_text()))
+    assert "Watchdog caught" in first.failure.error
 
 
 def test_a_traceback_that_was_survived_is_no_failure():

@@ -190,7 +190,7 @@ def test_a_host_whose_own_name_does_not_resolve(lab):
     lab.only_loopback()
     lab.prefix = [*lab.prefix, need("unshare"), "--uts", "sh", "-c", 'hostname pod-without-an-entry && exec "$@"', "-"]
     _, script = staged(lab, "import torch.distributed as dist; dist.init_process_group('gloo')")
-    answer = lab.diagnose(*LIGHT, *torchrun(2), script)
+    answer = lab.diagnose(*LIGHT, sys.executable, "-m", "torch.distributed.run", "--nproc-per-node", "2", script)
     assert (answer["verdict"], ids(answer)[0]) == ("app-problem", "own-name-unresolved")
 
 

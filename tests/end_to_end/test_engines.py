@@ -62,7 +62,9 @@ def test_a_worker_that_is_killed_is_named_and_the_load_is_not_blamed(lab):
     running = lab.start_until([*NSYSDOC, *LIGHT, "--load", load, "-o", "r", *lab.engine("sglang")], lambda _: True)
     wait_until((lab.cwd / "up").exists, 300)
     time.sleep(2)
-    (scheduler,) = (one for one in lab.strays() if one.cmdline()[:1] == ["sglang::scheduler"])
+    (scheduler,) = (
+        one for one in psutil.Process(running.pid).children(True) if one.cmdline()[:1] == ["sglang::scheduler"]
+    )
     scheduler.kill()
     running.wait(200)
     printed = (lab.root / "printed").read_text()

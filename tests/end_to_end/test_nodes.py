@@ -56,10 +56,9 @@ def first(answer):
     return answer["verdict"], answer["stuck"][0]["ranks"], answer["stuck"][0]["function"]
 
 
-def bundles_of(lab, enters, stem):
-    looks = [lab.start([*enter, *NSYSDOC, "attach", "--bundle", f"{stem}{n}.tar.gz"]) for n, enter in enumerate(enters)]
-    assert [lab.finish(look).code for look in looks] == [1] * len(looks)
-    return [f"{stem}{n}.tar.gz" for n in range(len(enters))]
+def bundles_of(lab, enters):
+    looks = [lab.start([*enter, *NSYSDOC, "attach", "--json"]) for enter in enters]
+    return [lab.finish(look).json["bundle"] for look in looks]
 
 
 def test_one_answer_through_open_mpi_and_by_the_bundles_of_each_node(lab, cluster):
@@ -78,14 +77,14 @@ def test_one_answer_through_open_mpi_and_by_the_bundles_of_each_node(lab, cluste
         "lo",
     ]
     ran = lab.nsysdoc("attach", "--json", "--bundle=all.tar.gz", *via([*mpirun, "-H", ",".join(NAMES)]))
-    print(ran.err)
+    print(ran.err, ran.out)
     assert (first(ran.json), ran.json["stuck_context"]["Node"]) == (
         ("hang", [1], "next_batch"),
         "node-omega has rank 1",
     )
     assert not any(b"node-omega" in data for data in members(lab.cwd / "all.tar.gz").values())
     assert first(lab.nsysdoc("explain", "--json", "all.tar.gz").json) == first(ran.json)
-    assert first(lab.nsysdoc("explain", "--json", *bundles_of(lab, enters, "node")).json) == first(ran.json)
+    assert first(lab.nsysdoc("explain", "--json", *bundles_of(lab, enters)).json) == first(ran.json)
 
 
 def test_a_rank_that_waits_for_a_node_at_work_is_no_hang(lab, cluster):
@@ -99,7 +98,7 @@ def test_a_node_that_does_not_answer_is_named(lab, cluster):
 
 
 def test_the_bundles_of_two_jobs_are_not_merged(lab, cluster):
-    names = [bundles_of(lab, [cluster("next_batch")[node]], f"job{node}-")[0] for node in range(2)]
+    names = [bundles_of(lab, [cluster("next_batch")[node]])[0] for node in range(2)]
     answer = lab.nsysdoc("explain", "--json", *names).json
     assert "different jobs" in answer["warnings"][0]
 
@@ -111,7 +110,7 @@ def test_the_single_file_is_sent_to_a_node_without_nsysdoc(lab, cluster):
     (lab.bin / "python3").symlink_to(os.path.realpath(sys.executable))
     ran = lab.nsysdoc("attach", "--json", *via(*launchers))
     print(ran.err)
-    assert first(ran.json) == ("hang", [1], "next_batch")
+    assert (first(ran.json), ran.json["warnings"], len(ran.json["threads"])) == (("hang", [1], "next_batch"), [], 2)
 
 
 @pytest.mark.recorded

@@ -26,6 +26,7 @@ from nsysdoc.run.session_states import State
 INTERVAL = 0.04
 _AFTER_FAILURE = 4.0  # seconds
 _RECENT = 20.0  # seconds since a server last moved, within which it still counts as making progress
+_LONGEST_LOAD = 3600.0  # seconds, after which even a server that gets on uses up the budget
 STOP_SECONDS = 3.0  # kept back from the budget, to stop a session and check its report
 
 
@@ -64,6 +65,7 @@ class TrialPolicy:
         self._steps: list[Steps] = []
         self._delay = 0.0 if trial.plan.is_control else flags.seconds_of(command, "delay")
         self._acted_at = 0.0
+        self._printed = 0, -_RECENT  # how much a server had printed as it started, and when
         self._stopped_at: float | None = None
         self.driver: ServerDriver | None = None
         self.intervened = self.met_nested_nsys = False
@@ -135,7 +137,12 @@ class TrialPolicy:
     def _spare_budget(self, status: Status) -> None:
         """The time in which a server loads or serves, or a report is written, is not the search's."""
         at, driver = status.sample.at, self.driver
-        serves = driver and (driver.client_works or status.progress.within(_RECENT, at))
+        if status.sample.output != self._printed[0] and driver and driver.state.stage is Stage.STARTING:
+            self._printed = status.sample.output, at  # its leads may idle while a process that is not known loads
+        serves = driver and (
+            driver.client_works or status.progress.within(_RECENT, at) or at - self._printed[1] < _RECENT
+        )
+        serves = serves and at < _LONGEST_LOAD
         if serves or self._job.is_saving:
             self._setup.budget.give_back(at - self._acted_at)
         self._acted_at = at
@@ -171,5 +178,6 @@ class TrialPolicy:
             return None  # a stop before collection has begun gives no report
         if serving and serving.stage is Stage.DONE:
             return Action.STOPPED
-        on_its_way = serving and (serving.is_asking or reason in (StopReason.BUSY, StopReason.WORKING))
+        is_asking = serving and serving.is_asking and serving.unanswered < 2 * setup.settings.limits.quiet
+        on_its_way = serving and (is_asking or reason in (StopReason.BUSY, StopReason.WORKING))
         return None if setup.observe or not reason or on_its_way else Action.STOPPED
