@@ -28,6 +28,7 @@ vllm:
 
 sglang:
   flags: {trace-fork-before-exec: "true", cuda-graph-trace: node}
+  variables: {SGLANG_ENABLE_NVTX_FORWARD: "1"}  # one NVTX range for each step, which `analyze` reads
   programs: [sglang]
   functions:
     loops: [event_loop*]

@@ -17,10 +17,10 @@ from traces import command, edited, ids, of, path_of, torch_trace, unpacked
 
 from nsysdoc.errors import TraceError
 from nsysdoc.host import reports
-from nsysdoc.trace import read_torch
 from nsysdoc.trace.completeness import Census, Watched, is_complete, missing_data
-from nsysdoc.trace.export import opened
 from nsysdoc.trace.intervals import Union
+from nsysdoc.trace.read import pytorch as read_torch
+from nsysdoc.trace.read.export import opened
 from nsysdoc.trace.timeline import STALL
 
 SEND = [re.compile("combine_send")]

@@ -1,5 +1,6 @@
 """nsysdoc analyze"""
 
+import math
 import sys
 from pathlib import Path
 from typing import Annotated
@@ -7,7 +8,8 @@ from typing import Annotated
 import typer
 
 from nsysdoc.cli import options
-from nsysdoc.errors import TraceError
+from nsysdoc.cli.voice import say
+from nsysdoc.errors import TraceError, UsageError
 
 
 def analyze(
@@ -16,6 +18,10 @@ def analyze(
         list[str] | None, typer.Option(metavar="REGEX", help="Count such kernels as communication too.")
     ] = None,
     baseline: Annotated[Path | None, typer.Option(metavar="TRACE", help="The run to compare with.")] = None,
+    fail_if_slower: Annotated[
+        float | None,
+        typer.Option(metavar="PERCENT", min=0, help="Exit 1 if a step is so much slower than the baseline's."),
+    ] = None,
     range_name: Annotated[
         str | None, typer.Option("--range", metavar="NVTX_NAME", help="Judge only these ranges.")
     ] = None,
@@ -27,11 +33,13 @@ def analyze(
 ) -> None:
     """What a finished trace says of its steps, launch stalls, overlap, late ranks and lost data.
 
-    Exits 0 whenever it could read its input.
+    Exits 0 whenever it could read its input, unless --fail-if-slower says otherwise.
     """
     from nsysdoc import api
     from nsysdoc.cli.trace_progress import TraceProgress
 
+    if fail_if_slower is not None and not (baseline and math.isfinite(fail_if_slower)):
+        raise UsageError("--fail-if-slower takes a number, and needs --baseline")
     heard = TraceProgress()
     result = api.analyze(
         traces,
@@ -52,3 +60,9 @@ def analyze(
         show_analyses(result.traces, result.baseline)
     if heard.errors:
         raise TraceError("; ".join(map(str, heard.errors)), heard.errors[0].hint)
+    for trace in result.traces if fail_if_slower is not None else ():
+        if trace.slower_percent is None:
+            raise TraceError(f"{trace.path} and the baseline have no kind of step in common", "Name it with --range.")
+        if trace.slower_percent > (fail_if_slower or 0):
+            say(f"{trace.path} is {trace.slower_percent:g}% slower than the baseline; the limit is {fail_if_slower:g}%")
+            raise typer.Exit(1)

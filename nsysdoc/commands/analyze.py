@@ -75,7 +75,7 @@ def analyze_all(
     if page and results:
         from nsysdoc.render.charts import analysis_page
 
-        charts = [result.charts for result in (*results, *filter(None, [before]))]
+        charts = [(result.charts, result.step_chart) for result in (*results, *filter(None, [before]))]
         try:
             page.write_text(analysis_page(analyses, compared, charts), encoding="utf-8")
         except OSError as error:
@@ -115,14 +115,20 @@ def load(path: Path, nsys: str | None, tell: Callable[[str], None] = lambda prog
 def _read(source: _Source, path: Path, nsys: str | None) -> Timeline:
     start = source.start
     if start.removeprefix(b"\xef\xbb\xbf").lstrip()[:1] in (b"{", b"["):
-        from nsysdoc.trace.read_torch import read_torch
+        from nsysdoc.trace.read.pytorch import read_torch
 
         return read_torch(source.read, str(path))
     if start.startswith((b"SQLite format 3\0", REPORT_START)):
-        from nsysdoc.trace.read_sqlite import read_export
+        from nsysdoc.trace.read import cache
+        from nsysdoc.trace.read.sqlite import read_export
 
-        with _as_export(source, path, nsys) as database:
-            return read_export(database, str(path), source.tell)
+        entry = cache.entry_of(path) if start.startswith(REPORT_START) and path.is_file() else None
+        if not (trace := cache.fetch(entry) if entry else None):
+            with _as_export(source, path, nsys) as database:
+                trace = read_export(database, str(path), source.tell)
+            if entry and not (trace.census.cut_off or source.problem):
+                cache.store(entry, trace)
+        return trace
     if path.suffix == ".qdstrm":
         raise TraceError(
             f"{path} is raw data, not yet a report", "Convert it: QdstrmImporter -i X.qdstrm -o X.nsys-rep"
@@ -134,7 +140,7 @@ def _read(source: _Source, path: Path, nsys: str | None) -> Timeline:
 
 @contextlib.contextmanager
 def _as_export(source: _Source, path: Path, nsys: str | None) -> Iterator[Path]:
-    """A report is always exported afresh: a .sqlite beside it may be that of an earlier run."""
+    """A .sqlite beside a report is never used, since it may be that of an earlier run."""
     is_report = source.start.startswith(REPORT_START)
     if not is_report and not source.packed and path.is_file():
         yield path

@@ -19,6 +19,7 @@ TABLES = (
     "StringIds",
     "DIAGNOSTIC_EVENT",
     "NVTX_EVENTS",
+    "META_DATA_CAPTURE",
     "TARGET_INFO_.*",
     *(f"CUPTI_ACTIVITY_KIND_{kind}" for kind in ("KERNEL", "RUNTIME", "MEMCPY", "MEMSET", "GRAPH_TRACE", "OVERHEAD")),
 )

@@ -29,6 +29,7 @@ class CommKernel(msgspec.Struct, frozen=True):
     sms: int  # its usual grid, but at most the GPU's SM count; 0 if the trace does not say
     call_ms: float  # the median
     step_ms: float | None  # from one call to the next
+    own_stream: bool = False  # no compute runs on its stream
 
 
 class Overlap(msgspec.Struct, frozen=True):
@@ -54,8 +55,42 @@ class TopKernel(msgspec.Struct, frozen=True):
     percent: float  # of all kernel time in the part that is judged
 
 
+class KernelKind(msgspec.Struct, frozen=True):
+    name: str
+    ms: float
+    percent: float
+
+
+class Batch(msgspec.Struct, frozen=True):
+    size: int
+    count: int
+    median_ms: float
+
+
+class StepKind(msgspec.Struct, frozen=True):
+    """The four parts are means, and add up to `mean_ms`."""
+
+    name: str
+    count: int
+    median_ms: float
+    total_ms: float
+    mean_ms: float
+    percent: float  # of the time that is judged
+    compute_ms: float
+    exposed_comm_ms: float
+    transfer_ms: float
+    idle_ms: float
+    blocked_ms: float  # in all, for which its launches waited for a slot
+    batch: int | None = None  # the median, like `tokens`, where the engine says
+    tokens: int | None = None
+    batches: tuple[Batch, ...] = ()  # of decode steps
+
+
 class Steps(msgspec.Struct, frozen=True):
-    """The four parts are the means of the typical steps, on the busiest GPU."""
+    """Of the busiest GPU. The four parts are the means of all steady steps, and add up to `mean_ms`.
+
+    The kinds' `total_ms` and `between_ms` add up to the time from `start_ms` to `end_ms`.
+    """
 
     count: int
     source: str  # nvtx or inferred
@@ -71,6 +106,16 @@ class Steps(msgspec.Struct, frozen=True):
     transfer_ms: float
     idle_ms: float
     idle_in: tuple[Share, ...]  # what the CPU was in meanwhile, in a step
+    mean_ms: float = 0.0
+    kinds: tuple[StepKind, ...] = ()  # those with the most time first
+    between_ms: float = 0.0  # outside the chosen ranges, or while an engine had no requests
+    decode_stood_still_ms: float = 0.0  # for prefills
+
+
+class StepChart(msgspec.Struct, frozen=True):
+    starts_ms: list[float]
+    times_ms: list[float]
+    kinds: list[str]
 
 
 class Chart(msgspec.Struct, frozen=True):
@@ -94,3 +139,6 @@ class Analysis(msgspec.Struct, frozen=True):
     steps: Steps | None = None
     top_kernels: tuple[TopKernel, ...] = ()
     notes: tuple[str, ...] = ()  # the ids of those findings that cost no time in the steady state
+    kernel_kinds: tuple[KernelKind, ...] = ()
+    top_ranges: tuple[TopKernel, ...] = ()  # only of a trace with no GPU work; the percent is of its whole time
+    slower_percent: float | None = None  # of a step, against the baseline; negative if it is faster

@@ -12,7 +12,7 @@ from nsysdoc.model.trial import Report, ReportState
 from nsysdoc.run.source_ranges import unseen_ranges
 from nsysdoc.trace import completeness
 from nsysdoc.trace.completeness import Watched
-from nsysdoc.trace.export import opened
+from nsysdoc.trace.read.export import opened
 
 MAX_SIZE = 200 << 20  # a larger report takes too long to export, and is checked only for being whole
 _KEPT_RANGES = 100

@@ -11,22 +11,25 @@ import numpy as np
 from msgspec.structs import replace
 
 from nsysdoc.errors import TraceError, UsageError
-from nsysdoc.model.analysis import Analysis, Chart, Device, Overlap
-from nsysdoc.model.terms import Confidence, Finding
-from nsysdoc.trace import completeness, kernels, overlap, ranks, steps
+from nsysdoc.model.analysis import Analysis, Chart, Device, Overlap, StepChart
+from nsysdoc.trace import completeness, kernels, overlap, ranks
+from nsysdoc.trace.baseline import compared
 from nsysdoc.trace.charts import charts_of
-from nsysdoc.trace.idle import Idle, idle_findings
+from nsysdoc.trace.examined import Examined, Gpu, Weighed
+from nsysdoc.trace.findings import find_all
 from nsysdoc.trace.intervals import Union
 from nsysdoc.trace.lanes import Lane, lanes_of
-from nsysdoc.trace.launch_findings import Weighed, launch_findings
+from nsysdoc.trace.names import family_of
 from nsysdoc.trace.queue import NEVER, Queue, launches_of
 from nsysdoc.trace.ranks import Rank
-from nsysdoc.trace.step_split import Split
-from nsysdoc.trace.timeline import KERNEL, Table, Timeline, lengths, ms, where
+from nsysdoc.trace.steps import find
+from nsysdoc.trace.steps.found import Found
+from nsysdoc.trace.steps.split import Split
+from nsysdoc.trace.timeline import KERNEL, Table, Timeline, lengths, ms, process_of, where
 
 _CLOSE_UP_STEPS = 4
 _NEGLIGIBLE_MS = 0.05
-_MIN_LAUNCHES = 50
+_ONE_AT_A_TIME = 4_000_000  # operations, beyond which two threads would need too much memory
 _MAX_CHARTED = 32  # lanes
 _HUNG = ("kernel-never-ended", "stopped-mid-kernel")
 
@@ -56,6 +59,7 @@ class Result:
     overlaps: dict[str, Overlap] = field(default_factory=dict)  # of the steady part, by GPU
     ranks: list[Rank] = field(default_factory=list)
     charts: list[Chart] = field(default_factory=list)
+    step_chart: StepChart | None = None
 
 
 def examine(trace: Timeline, path: str, question: Question) -> Result:
@@ -63,60 +67,76 @@ def examine(trace: Timeline, path: str, question: Question) -> Result:
     result = Result(Analysis(path, trace.kind, completeness.is_complete(missing), missing, ()), rank=trace.rank)
     chosen = _narrow(trace, path, question)
     launches = launches_of(trace)
-    result.weighed += overlap.unmatched(trace, question.comm)
-    if not (lanes := lanes_of(trace, launches, question.comm)):
-        return result
+    lanes = lanes_of(trace, launches, question.comm)
     question.tell("looking for steps")
-    main = max(lanes, key=lambda lane: lengths(lane.ops).sum())
-    found = steps.chosen(main, chosen, question.range_name) if len(chosen) else steps.find(trace, main)
-    whole = min(int(trace.ops["start"][0]), int(launches["start"].min(initial=NEVER))), int(trace.ops["end"].max())
-    steady = found.steady if found else whole
-    windows = _windows(whole, found) if question.draw else []
-    judged = [lane.during(*steady) for lane in lanes]
-    question.tell("looking at the launch queue")
+    main = max(lanes, key=lambda lane: lengths(lane.ops).sum()) if lanes else _lane_without_gpu(trace, launches)
     by_device = [[one for one in lanes if one.device == n] for n in dict.fromkeys(lane.device for lane in lanes)]
     with ThreadPoolExecutor(1) as pool:  # numpy lets go of Python's lock, so queues and steps are looked at together
-        looking = pool.map(lambda own: _device(trace, launches, own, steady, windows, result), by_device)
-        split = Split(trace, main, found) if found else None
-        of_steps = list(split.slow_steps()) if split else []
-        for lane, part in zip(lanes, judged, strict=True):
-            alone = sum(other.device == lane.device for other in lanes) == 1  # or its gaps may be another's turns
-            of_steps += _idle(trace, lane, part, split, by_hand=len(chosen) > 0) if alone and len(part.ops) else ()
-        devices = tuple(looking)
-    result.weighed += of_steps
-    if not any(device.launch_queue.full for device in devices):
-        result.weighed += (one for lane in lanes for one in kernels.dominant(trace, lane))
-    top = kernels.top_kernels(trace, judged)
-    result.weighed += kernels.unknown_comm(trace, lanes, top)
-    hung, several = any(finding.id in _HUNG for finding in missing), len({lane.process for lane in lanes}) < len(lanes)
-    for lane, part in zip(lanes, judged, strict=True):
-        who = (
-            f"GPU {lane.device}"
-            if several
-            else trace.who(lane.process)
-            if lane.process or trace.rank is not None
-            else PurePath(path).name
+        looking = (pool.map if len(trace.ops) < _ONE_AT_A_TIME else map)(
+            lambda own: _gpu(trace, launches, own), by_device
         )
-        result.ranks.append(ranks.rank_of(trace, lane, part, who, hung=hung))
-    result.span = trace.epoch + whole[0], trace.epoch + whole[1]
-    result.analysis = replace(
-        result.analysis, devices=devices, steps=split.summary() if split else None, top_kernels=top
+        found = find.chosen(main, chosen, question.range_name) if len(chosen) else find.find(trace, main)
+        split = Split(trace, main, found) if found else None
+        question.tell("looking at the launch queue")
+        gpus = list(looking)
+    whole = (
+        (min(int(trace.ops["start"][0]), int(launches["start"].min(initial=NEVER))), int(trace.ops["end"].max()))
+        if lanes
+        else (0, 0)
     )
+    steady = split.span if split else whole
+    judged = [lane.during(*steady) for lane in lanes]
+    stalls = next((gpu.queue.stalls for gpu in gpus if gpu.device.id == main.device), trace.stalls[:0])
+    steps = split.summary(Union.of(where(stalls, process_of(stalls) == main.process))) if split else None
+    top, kinds = kernels.kernel_times(trace, judged)
+    seen = Examined(trace, question.comm, steady, lanes, judged, gpus, split, steps, top, by_hand=len(chosen) > 0)
+    result.weighed += find_all(seen)
+    _keep_for_peers(result, seen)
+    if question.draw:
+        queues, windows = {gpu.device.id: gpu.queue for gpu in gpus}, _windows(whole, found)
+        result.charts = [one for lane in lanes[:_MAX_CHARTED] for one in charts_of(lane, queues[lane.device], windows)]
+        result.step_chart = split.chart() if split else None
+    result.span = trace.epoch + whole[0], trace.epoch + whole[1]
+    ranges = () if lanes else kernels.top_ranges(trace)
+    figures = replace(result.analysis, devices=tuple(gpu.device for gpu in gpus), steps=steps, top_kernels=top)
+    result.analysis = replace(figures, kernel_kinds=kinds, top_ranges=ranges)
     return result
+
+
+def _lane_without_gpu(trace: Timeline, launches: Table) -> Lane:
+    """Of the process with the most ranges."""
+    processes, counts = np.unique(process_of(trace.ranges), return_counts=True)
+    process = int(processes[counts.argmax()]) if len(counts) else 0
+    return Lane(0, process, "", trace.ops, launches, np.zeros(len(trace.names), bool))
+
+
+def _keep_for_peers(result: Result, seen: Examined) -> None:
+    """What can be judged only beside the other ranks."""
+    trace, lanes, ids = seen.trace, seen.lanes, {finding.id for finding in result.analysis.findings}
+    several = len({lane.process for lane in lanes}) < len(lanes)
+    for lane, part in zip(lanes, seen.judged, strict=True):
+        who = trace.who(lane.process) if lane.process or trace.rank is not None else PurePath(result.analysis.path).name
+        who = f"GPU {lane.device}" if several else who
+        result.ranks.append(ranks.rank_of(trace, lane, part, who, hung=not ids.isdisjoint(_HUNG)))
+    for gpu in (gpu for gpu in seen.gpus if gpu.device.overlap and "kernel-never-ended" not in ids):
+        own = [part for part in seen.judged if part.device == gpu.device.id]
+        judged = overlap.overlap_of(trace, own, trace.gpus.get(gpu.device.id, ("", 0))[1])
+        if judged and judged.comm_ms >= _NEGLIGIBLE_MS:
+            result.overlaps[gpu.label] = judged
 
 
 def _narrow(trace: Timeline, path: str, question: Question) -> Table:
     """Crops the trace as asked. Returns the ranges that are to be its steps, if there are any."""
     if question.from_ms is not None or question.to_ms is not None:
-        last = int(trace.ops["end"].max(initial=0))
+        last, had_work = int(trace.ops["end"].max(initial=0)), len(trace.ops) > 0
         trace.crop(int((question.from_ms or 0) * 1e6), NEVER if question.to_ms is None else int(question.to_ms * 1e6))
-        if not len(trace.ops):
+        if had_work and not len(trace.ops):
             raise TraceError(f"{path} has no GPU work in that time", f"Its work ends at {ms(last):,.1f} ms.")
     if not question.range_name:
         return trace.ranges[:0]
-    ranges = steps.ranges_named(trace, question.range_name)
+    ranges = find.ranges_named(trace, question.range_name)
     if not len(ranges):
-        names = dict.fromkeys(steps.family_of(trace.names[number]) for number in trace.ranges["name"][:10_000].tolist())
+        names = dict.fromkeys(family_of(trace.names[number]) for number in trace.ranges["name"][:10_000].tolist())
         hint = f"It has: {', '.join(list(names)[:12])}." if names else "It has no named ranges at all."
         raise TraceError(f"{path} has no range named {question.range_name}", hint)
     if ranges["start"].max() >= ranges["end"].min():
@@ -128,7 +148,7 @@ def _narrow(trace: Timeline, path: str, question: Question) -> Table:
     return ranges[:0]
 
 
-def _windows(whole: tuple[int, int], found: steps.Found | None) -> list[tuple[int, int]]:
+def _windows(whole: tuple[int, int], found: Found | None) -> list[tuple[int, int]]:
     """The whole run; and a few steps from its middle, where single kernels would be too thin to see."""
     if found is None or len(found.starts) < 2 * _CLOSE_UP_STEPS:
         return [whole]
@@ -136,43 +156,17 @@ def _windows(whole: tuple[int, int], found: steps.Found | None) -> list[tuple[in
     return [whole, (int(found.starts[middle]), int(found.ends[middle + _CLOSE_UP_STEPS - 1]))]
 
 
-def _device(
-    trace: Timeline,
-    launches: Table,
-    lanes: list[Lane],
-    steady: tuple[int, int],
-    windows: list[tuple[int, int]],
-    result: Result,
-) -> Device:
-    """Its figures are of the whole trace, and its findings of the steady part."""
+def _gpu(trace: Timeline, launches: Table, lanes: list[Lane]) -> Gpu:
+    """Its figures are of the whole trace."""
     number = lanes[0].device
-    ops, gpu = lanes[0].ops if len(lanes) == 1 else where(trace.ops, trace.ops["device"] == number), f"GPU {number}"
+    ops = lanes[0].ops if len(lanes) == 1 else where(trace.ops, trace.ops["device"] == number)
     name, sm_count = trace.gpus.get(number, ("", 0))
     busy = 100 * Union.of(ops).total / max(int(ops["end"].max() - ops["start"][0]), 1)
     queue = Queue.of(trace, launches, ops, number)
     summary = queue.summary(trace, ops)
     queue.depths.clear()
-    result.weighed += launch_findings(trace, queue, summary, ops, gpu, steady)
-    hidden = overlap.overlap_of(trace, lanes, sm_count)
-    judged = overlap.overlap_of(trace, [lane.during(*steady) for lane in lanes], sm_count) if hidden else None
-    hung = any(finding.id == "kernel-never-ended" for finding in result.analysis.findings)
-    if judged and judged.comm_ms >= _NEGLIGIBLE_MS and not hung:
-        result.overlaps[gpu] = judged
-    for lane in lanes if windows and len(result.charts) < _MAX_CHARTED * len(windows) else ():
-        result.charts += charts_of(lane, queue, windows)
-    return Device(number, name, int((ops["kind"] == KERNEL).sum()), round(busy, 1), summary, hidden)
-
-
-def _idle(trace: Timeline, lane: Lane, part: Lane, split: Split | None, *, by_hand: bool) -> list[Weighed]:
-    if split:
-        return list(idle_findings(trace, part, split.idle_of(lane, in_every_step=by_hand), 0.2))
-    runs = lane.launches["runs"][lane.launches["runs"] < NEVER]
-    if len(runs) < _MIN_LAUNCHES:
-        return []
-    runs = runs[len(runs) // 20 : -(len(runs) // 20)]  # without start-up and the end
-    idle = Idle.of(trace, lane, np.array([runs.min()]), np.array([runs.max()]))
-    # A few long kernels outside that time can outweigh all that happens in it.
-    return list(idle_findings(trace, lane, idle, 0.5)) if 2 * idle.total > Union.of(lane.ops).total else []
+    count, hidden = int((ops["kind"] == KERNEL).sum()), overlap.overlap_of(trace, lanes, sm_count)
+    return Gpu(Device(number, name, count, round(busy, 1), summary, hidden), queue, ops)
 
 
 def concluded(result: Result, everyone: Sequence[Result], baseline: Analysis | None = None) -> Analysis:
@@ -183,7 +177,10 @@ def concluded(result: Result, everyone: Sequence[Result], baseline: Analysis | N
     # The wait is a part of the exposed time, and its cause.
     weighed += [(max(cost for cost, _ in (late, *exposed)), late[1]), *exposed] if late else exposed
     if baseline:
-        weighed += _compared(analysis, baseline)
+        percent, finding = compared(analysis, baseline)
+        analysis, weighed = replace(analysis, slower_percent=percent), [*weighed, (math.inf, finding)]
+    if any(finding.id == "gpu-starved" for _, finding in weighed):  # then a queue that was once deep only misleads
+        weighed = [pair for pair in weighed if pair[1].id != "launch-queue-deep"]
     weighed.sort(key=lambda pair: -pair[0])
     missing = (ranks.hang(result.ranks, peers, one) if one.id in _HUNG else one for one in analysis.findings)
     notes = {finding.id for _, finding in weighed} - {finding.id for cost, finding in weighed if cost > 0}
@@ -195,31 +192,3 @@ def _one_job(one: Result, other: Result) -> bool:
     if one.rank is not None and other.rank is not None:
         return one.rank != other.rank
     return one.analysis.path != other.analysis.path and one.span[0] < other.span[1] and other.span[0] < one.span[1]
-
-
-def _compared(analysis: Analysis, baseline: Analysis) -> list[Weighed]:
-    now, then = analysis.steps, baseline.steps
-    if now and then and not all(any(device.overlap for device in one.devices) for one in (analysis, baseline)):
-        change = now.median_ms / max(then.median_ms, 1e-6) - 1
-        name = "same-as" if abs(change) <= overlap.NOISE else "slower-than" if change > 0 else "faster-than"
-        title = f"A step takes {now.median_ms:.2f} ms, against {then.median_ms:.2f} ms in the baseline ({change:+.0%})"
-        parts = {
-            "compute": "compute_ms",
-            "exposed communication": "exposed_comm_ms",
-            "transfers": "transfer_ms",
-            "idle": "idle_ms",
-        }
-        moved = {label: getattr(now, part) - getattr(then, part) for label, part in parts.items()}
-        evidence = (
-            ", ".join(f"{label} {amount:+.2f} ms" for label, amount in moved.items() if abs(amount) >= 0.005)
-            or "no part of it has changed",
-        )
-        advice = f"The largest change is in {max(moved, key=lambda label: abs(moved[label]))}."
-        return [(math.inf, Finding(f"{name}-baseline", title, Confidence.LIKELY, evidence, advice))]
-    twins = {device.id: device for device in baseline.devices}
-    others = ((device, twins.get(device.id) or next(iter(baseline.devices), None)) for device in analysis.devices)
-    return [
-        found
-        for own, twin in others
-        for found in overlap.compared(own.overlap, twin.overlap if twin else None, f"GPU {own.id}")
-    ]

@@ -1,27 +1,16 @@
 """Why a GPU idles: whether the CPU was late with the next launch, and what it was in meanwhile."""
 
 import re
-from collections.abc import Collection, Iterator
+from collections.abc import Collection
 from dataclasses import dataclass
 
 import numpy as np
 
 from nsysdoc.model.analysis import Share
-from nsysdoc.model.terms import Confidence, Finding
 from nsysdoc.trace.intervals import Union
 from nsysdoc.trace.lanes import Lane
-from nsysdoc.trace.launch_findings import Weighed, shares_in_words
-from nsysdoc.trace.steps import family_of
+from nsysdoc.trace.names import family_of
 from nsysdoc.trace.timeline import Ints, Timeline, lengths, ms, process_of, where
-
-_LONG_GAP = 500_000
-_WORTH_TELLING = 10_000_000
-_ADVICE = {
-    r"load|data|batch|fetch|next|read|decode|collate": "Prepare the next batch while the GPU works: "
-    "more loader workers, prefetching and pinned memory.",
-    r"Malloc|Free|HostAlloc": "Keep allocations out of the step.",
-    r"Synchronize|Memcpy|item|_local_scalar": "The CPU waits for a result before it launches more. Ask less often.",
-}
 
 
 @dataclass(frozen=True)
@@ -81,41 +70,3 @@ def _common(first: Union, second: Union) -> Union:
     edges = np.union1d(np.append(first.starts, first.ends), np.append(second.starts, second.ends))
     both = (first.within(edges[:-1], edges[1:]) > 0) & (second.within(edges[:-1], edges[1:]) > 0)
     return Union(edges[:-1][both], edges[1:][both])
-
-
-def idle_findings(trace: Timeline, lane: Lane, idle: Idle, least_share: float) -> Iterator[Weighed]:
-    late, queued = idle.late.total, idle.total - idle.late.total
-    if idle.total < max(least_share * idle.judged, _WORTH_TELLING) or not len(lane.launches):
-        return
-    share = f"it was idle for {idle.total / idle.judged:.0%} of {ms(idle.judged):.1f} ms"
-    if late >= queued:
-        places = idle.cpu_was_in
-        evidence = [f"for {ms(late):.1f} ms of that, the next launch had not been made"]
-        evidence += [f"the CPU was then in {shares_in_words(places)}"] * bool(places)
-        main = places[0].name if places and places[0].ms > ms(late) / 2 and "Launch" not in places[0].name else ""
-        title = f"{lane.label} waits for the CPU{f', which is in {main}' * bool(main)}: {share}"
-        yield (
-            ms(late),
-            Finding("gpu-starved", title, Confidence.LIKELY, tuple(evidence), _advice(trace, lane, idle, main)),
-        )
-    elif queued >= least_share * idle.judged:
-        title = f"{lane.label} idles although its work is queued: {share}"
-        evidence = [f"for {ms(queued):.1f} ms of that, the next operation had been launched already"]
-        advice = (
-            "The CPU is not the limit. The queue's head waits for an event, another stream or another process, "
-            "or the kernels are so short that the gaps between them add up; fusing those helps."
-        )
-        yield ms(queued), Finding("gpu-idle-while-queued", title, Confidence.LIKELY, tuple(evidence), advice)
-
-
-def _advice(trace: Timeline, lane: Lane, idle: Idle, main: str) -> str:
-    gaps = idle.late.ends - idle.late.starts
-    if 2 * gaps[gaps > _LONG_GAP].sum() > gaps.sum():
-        known = (advice for pattern, advice in _ADVICE.items() if re.search(pattern, main, re.IGNORECASE))
-        unknown = (
-            "Speed that up, or do it while the GPU works." if main else "NVTX ranges would show what the CPU does then."
-        )
-        return f"The pauses are long, so faster kernels or launches would gain little. {next(known, unknown)}"
-    if trace.named(lane.launches, "GraphLaunch").any():
-        return "Cut the CPU work between the graph launches, or give each more to do."
-    return "The gaps are short and many. Cut the CPU work between launches, or use CUDA graphs or larger batches."

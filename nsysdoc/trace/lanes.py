@@ -3,12 +3,11 @@
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cache
 
 import numpy as np
 
-from nsysdoc.config import load
 from nsysdoc.trace.intervals import Union
+from nsysdoc.trace.names import communicates
 from nsysdoc.trace.timeline import KERNEL, TRANSFER, Mask, Table, Timeline, between, distinct, process_of, where
 
 MAX_LANES = 1024
@@ -38,15 +37,10 @@ class Lane:
         return Lane(self.device, self.process, self.label, ops, between(self.launches, start, end), self.is_comm)
 
 
-@cache
-def _known() -> tuple[re.Pattern[str], ...]:
-    return tuple(map(re.compile, load("kernels.yaml", dict[str, str]).values()))
-
-
 def lanes_of(trace: Timeline, launches: Table, extra: Sequence[re.Pattern[str]]) -> list[Lane]:
     is_comm = np.zeros(len(trace.names), bool)
     for number in np.flatnonzero(np.bincount(trace.ops["name"])).tolist():
-        is_comm[number] = any(pattern.search(trace.names[number]) for pattern in (*_known(), *extra))
+        is_comm[number] = communicates(trace.names[number]) or any(one.search(trace.names[number]) for one in extra)
     found: list[Lane] = []
     for device in distinct(trace.ops["device"]):
         ops, calls = (where(table, table["device"] == device) for table in (trace.ops, launches))

@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 
 from nsysdoc.model.analysis import LaunchQueue, Share
 from nsysdoc.trace.intervals import PIECE, Union
+from nsysdoc.trace.names import short_name
 from nsysdoc.trace.timeline import (
     PROCESS_SHIFT,
     STALL,
@@ -24,7 +25,6 @@ from nsysdoc.trace.timeline import (
     lengths,
     ms,
     process_of,
-    short_name,
     where,
 )
 

@@ -7,8 +7,8 @@ import numpy as np
 
 from nsysdoc.collectives.blame import behind
 from nsysdoc.model.terms import Confidence, Finding
+from nsysdoc.trace.examined import Weighed
 from nsysdoc.trace.lanes import Lane
-from nsysdoc.trace.launch_findings import Weighed
 from nsysdoc.trace.timeline import Ints, Timeline, lengths, ms, process_of
 
 _MOSTLY_WAITING = 0.4  # of communication time

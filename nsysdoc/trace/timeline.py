@@ -35,13 +35,15 @@ class Timeline:
     ranges: Table = field(default_factory=lambda: np.empty(0, CALL))
     epoch: int = 0  # of time 0, where the trace says
     rank: int | None = None
-    operators: Table = field(default_factory=lambda: np.empty(0, CALL))  # PyTorch's, if they took long
+    operators: Table = field(default_factory=lambda: np.empty(0, CALL))  # PyTorch's and Python's, if they took long
+    program: str = ""  # the command that was profiled
 
     def __post_init__(self) -> None:
         for name in ("ops", "calls", "stalls", "ranges", "operators"):
             setattr(self, name, in_order(getattr(self, name)))
         tables = self.ops, self.calls, self.stalls, self.ranges, self.operators
-        origin = min((int(table["start"][0]) for table in tables[:3] if len(table)), default=0)
+        origin = min((int(table["start"][0]) for table in tables[:3] if len(table)), default=None)
+        origin = int(self.ranges["start"].min(initial=1 << 62)) * bool(len(self.ranges)) if origin is None else origin
         self.epoch += origin
         for table in tables:
             table["start"] -= origin
@@ -110,9 +112,3 @@ def joined(parts: Sequence[Table], dtype: np.dtype[Any]) -> Table:
 
 def ms(nanoseconds: Any) -> float:
     return round(float(nanoseconds) / 1e6, 4)
-
-
-def short_name(name: str) -> str:
-    """A demangled name without its return type, template arguments and parameters."""
-    name = name[:2000].replace("(anonymous namespace)::", "").replace("<unnamed>::", "").removeprefix("void ")
-    return re.split(r"[<(]", name, maxsplit=1)[0].strip()[:100] or name[:100]

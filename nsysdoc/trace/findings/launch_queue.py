@@ -1,4 +1,4 @@
-"""Why launches are slow, in plain words."""
+"""A launch queue that is full, or deep."""
 
 from collections.abc import Iterator
 
@@ -6,33 +6,32 @@ import numpy as np
 
 from nsysdoc.model.analysis import LaunchQueue, Share
 from nsysdoc.model.terms import Confidence, Finding
+from nsysdoc.trace.examined import Examined, Gpu, Weighed, shares_in_words
 from nsysdoc.trace.intervals import Union
-from nsysdoc.trace.queue import Queue, excess_of, top_names
-from nsysdoc.trace.timeline import Table, Timeline, between, distinct, ms, process_of, where
+from nsysdoc.trace.queue import Queue, top_names
+from nsysdoc.trace.timeline import Table, Timeline, distinct, ms, process_of
 
 DEEP = 100
-_SLOW_LAUNCH = 2_000_000
-_WORTH_TELLING = 10_000_000
 _CPU_ONLY = 0.01
 
-Weighed = tuple[float, Finding]  # by the milliseconds at stake
+
+def find(seen: Examined) -> Iterator[Weighed]:
+    for gpu in seen.gpus:
+        summary = gpu.device.launch_queue
+        if summary.full:
+            yield _full(gpu.queue, summary, gpu.ops, gpu.label, seen.steady, _by_kind(seen, gpu))
+        elif summary.peak_depth >= DEEP:
+            yield 0.0, _deep(seen.trace, gpu.queue, summary, gpu.label)
 
 
-def launch_findings(
-    trace: Timeline, queue: Queue, summary: LaunchQueue, ops: Table, gpu: str, steady: tuple[int, int]
-) -> Iterator[Weighed]:
-    if summary.full:
-        yield _full(queue, summary, ops, gpu, steady)
-    elif summary.peak_depth >= DEEP:
-        yield 0.0, _deep(trace, queue, summary, gpu)
-    yield from _slow_otherwise(trace, queue, gpu, steady)
+def _by_kind(seen: Examined, gpu: Gpu) -> str:
+    kinds = seen.steps.kinds if seen.steps and seen.split and seen.split.lane.device == gpu.device.id else ()
+    filled = sorted((kind for kind in kinds if kind.blocked_ms), key=lambda kind: -kind.blocked_ms)
+    said = ", ".join(f"{kind.name} steps ({kind.blocked_ms:.1f} ms)" for kind in filled)
+    return f"it filled in {said}" if filled and len(kinds) > 1 else ""
 
 
-def shares_in_words(shares: tuple[Share, ...]) -> str:
-    return ", ".join(f"{share.name} ({share.ms:.1f} ms)" for share in shares if share.ms >= shares[0].ms / 50)
-
-
-def _full(queue: Queue, summary: LaunchQueue, ops: Table, gpu: str, steady: tuple[int, int]) -> Weighed:
+def _full(queue: Queue, summary: LaunchQueue, ops: Table, gpu: str, steady: tuple[int, int], when: str) -> Weighed:
     stalled = Union.of(queue.stalls)
     busy = Union.of(ops).within(stalled.starts, stalled.ends).sum() / max(stalled.total, 1)
     how = (
@@ -45,6 +44,7 @@ def _full(queue: Queue, summary: LaunchQueue, ops: Table, gpu: str, steady: tupl
         f"from {summary.first_stall_ms:.1f} to {summary.last_stall_ms:.1f} ms; peak depth {summary.peak_depth:,}",
         f"the GPU was busy for {busy:.0%} of that time"
         + (f", with {shares_in_words(summary.behind)}" if summary.behind else ""),
+        *filter(None, [when]),
     )
     advice = (
         "This is no hang, and usually harmless: the CPU is far ahead and the GPU is the limit, so speed up that "
@@ -76,24 +76,3 @@ def _deep(trace: Timeline, queue: Queue, summary: LaunchQueue, gpu: str) -> Find
     return Finding(
         "launch-queue-deep", title, Confidence.LIKELY, evidence, "Nothing to mend: the CPU keeps ahead of the GPU."
     )
-
-
-def _slow_otherwise(trace: Timeline, queue: Queue, gpu: str, steady: tuple[int, int]) -> Iterator[Weighed]:
-    launches = between(queue.launches, *steady)
-    launches = where(launches, trace.named(launches, "Launch"))
-    excess = excess_of(launches, np.ones(len(launches), bool))
-    slow = np.flatnonzero(excess > _SLOW_LAUNCH)
-    excess[slow] -= Union.of(queue.stalls).within(launches["start"][slow], launches["end"][slow])
-    slow = slow[excess[slow] > _SLOW_LAUNCH]
-    if excess[slow].sum() < _WORTH_TELLING:
-        return
-    firsts = queue.launches["key"][np.unique(queue.launches["op"], return_index=True)[1]]
-    loading = 2 * excess[slow][np.isin(launches["key"][slow], firsts)].sum() > excess[slow].sum()
-    evidence = [f"the slowest: {shares_in_words(top_names(trace, launches['op'][slow], excess[slow]))}"]
-    evidence += ["most of that time is in the first launch of a kernel, which is when CUDA loads it"] * bool(loading)
-    advice = "That thread may have lost the CPU or waited for a lock, or CUDA_LAUNCH_BLOCKING may be set."
-    if loading:
-        advice = "Warm each kernel up before you measure, or set CUDA_MODULE_LOADING=EAGER."
-    count = f"{len(slow):,} slow launch{'es' * (len(slow) > 1)}"
-    title = f"{gpu}: {count} cost {ms(excess[slow].sum()):.1f} ms, and not for a full queue"
-    yield ms(excess[slow].sum()), Finding("slow-launches", title, Confidence.LIKELY, tuple(evidence), advice)

@@ -26,13 +26,15 @@ MAX_EVENT = 64 << 20  # also the most that may stand before the events
 MAX_DEPTH = 200
 _START = re.compile(rb'"traceEvents"\s*:\s*\[')
 _BETWEEN = re.compile(rb"\}\s*,(?=\s*\{)")
-_GPU = re.compile(rb'"id":\s*(\d{1,4}),\s*"name":\s*"([^"]*)"[^{}]*?"numSms":\s*(\d{1,5})')
-_RANK, _BASE = rb'"distributedInfo":\s*\{[^{}]*?"rank":\s*(\d{1,7})', rb'"baseTimeNanoseconds":\s*(\d{1,19})'
+_GPU = re.compile(rb'"id":\s*(\d{1,4}),\s*"name":\s*"([^"]*)"(?:[^{}]*?"numSms":\s*(\d{1,5}))?')
+_RANK, _BASE = rb'"distributedInfo":\s*\{(?s:.{0,200000}?)"rank":\s*(\d{1,7})', rb'"baseTimeNanoseconds":\s*(\d{1,19})'
 _LENIENT = json.JSONDecoder(strict=False)
 _NOT_A_NUMBER = re.compile(r'((?:":|[\[,]) ?)-?(?:inf|nan|Infinity|NaN)(?=\s*[,\]}])')
 _FILLER = re.compile(r"[\s,]*")
 _EVENT_START = re.compile(r'\}\s*,\s*(?=\{\s*"(?:ph|name|cat|ts|pid|args)")')
 _PROOF_OF_DAMAGE = 3
+_TELLS = re.compile(r"\.py\(\d+\): (?!\w*(?:_call_impl|wrapper|wrapped|decorate_context|inner|__call__)$)")
+_FAR_FROM_ZERO = 1e7  # microseconds
 _LONG_OPERATOR = 200  # microseconds; shorter ones are too many to keep
 # Before PyTorch 1.12 the categories were capitalised.
 _OP_KINDS = {"kernel": timeline.KERNEL, "Kernel": timeline.KERNEL}
@@ -55,6 +57,7 @@ class _Event(msgspec.Struct, gc=False):
     name: str = ""
     ts: float = 0.0
     dur: float = 0.0
+    tid: int | str | None = None
     args: _Args = _Args()
 
 
@@ -76,8 +79,10 @@ def read_torch(read: Read, name: str) -> Timeline:
         raise TraceError(
             f"{name} is JSON, but holds no trace events", "Make one with torch.profiler's export_chrome_trace."
         )
-    gpus = {int(n): (label.decode(errors="replace"), int(sms)) for n, label, sms in _GPU.findall(head[: 1 << 20])}
-    rank, base = (re.search(pattern, head[: 1 << 20]) for pattern in (_RANK, _BASE))
+    around = head[: 1 << 20] + collected.tail[: 1 << 20]
+    devices = around.partition(b'"deviceProperties"')[2].partition(b"]")[0]
+    gpus = {int(n): (label.decode(errors="replace"), int(sms or 0)) for n, label, sms in _GPU.findall(devices)}
+    rank, base = (re.search(pattern, around) for pattern in (_RANK, _BASE))
     return collected.timeline(gpus, int(rank[1]) if rank else None, int(base[1]) if base else 0)
 
 
@@ -111,7 +116,8 @@ def _events(read: Read, opening: bytes, rest: bytes, collected: "_Collected", na
             yield events
         if rest.startswith(b"]") or not more:
             break
-    tail = _mended((rest + read(MAX_EVENT)).decode(errors="replace"))
+    collected.tail = rest + read(MAX_EVENT)
+    tail = _mended(collected.tail.decode(errors="replace"))
     try:
         _LENIENT.decode(opening.decode() + tail)
     except ValueError:
@@ -154,6 +160,9 @@ class _Collected:
         self.seen = False
         self.problem = ""
         self.skipped = 0
+        self.tail = b""  # what follows the events
+        self._functions: dict[object, list[Table]] = defaultdict(list)  # of Python, by thread
+        self._launchers: set[object] = set()
         self._ranges: list[Table] = []
         self._operators: list[Table] = []
         self._names: defaultdict[str, int] = defaultdict(itertools.count().__next__)
@@ -166,6 +175,9 @@ class _Collected:
         if self._origin is None:
             self._origin = next((event.ts for event in events if event.ts), None)
         self.seen = self.seen or any(event.name for event in events)
+        if (self._origin or 0) > _FAR_FROM_ZERO:  # CUPTI gives 0 where it has no time
+            self.skipped += sum(event.cat in _OP_KINDS for event in events if not event.ts)
+            events = [event for event in events if event.ts]
         ops = [event for event in events if event.cat in _OP_KINDS]
         table = self._table(ops, OP)
         table["device"] = [event.args.device or 0 for event in ops]
@@ -173,14 +185,22 @@ class _Collected:
         table["blocks"] = [min(math.prod(int(n or 0) for n in event.args.grid or (0,)), 1 << 30) for event in ops]
         table["kind"] = [_OP_KINDS[event.cat or ""] for event in ops]
         self._ops.append(table)
-        self._calls.append(self._table([event for event in events if event.cat in _CALLS], CALL))
+        calls = [event for event in events if event.cat in _CALLS]
+        self._calls.append(self._table(calls, CALL))
+        self._launchers.update(event.tid for event in calls)
+        long = [event for event in events if event.dur > _LONG_OPERATOR]
+        functions = [event for event in long if event.cat == "python_function" and _TELLS.search(event.name)]
+        for event in functions:
+            event.name = "/".join(event.name.split("/")[-2:])
+        for thread in {event.tid for event in functions}:
+            self._functions[thread].append(self._table([event for event in functions if event.tid == thread], CALL))
         ranges = [
             e
             for e in events
             if e.cat == "user_annotation" or (e.cat in _OPERATORS and e.name.startswith("ProfilerStep#"))
         ]
         self._ranges.append(self._table(ranges, CALL))
-        self._operators.append(self._table([e for e in events if e.dur > _LONG_OPERATOR and e.cat in _OPERATORS], CALL))
+        self._operators.append(self._table([event for event in long if event.cat in _OPERATORS], CALL))
         self._stalls.append(
             self._table([e for e in events if e.cat == "overhead" and e.name == "Command Buffer Full"], STALL)
         )
@@ -202,7 +222,8 @@ class _Collected:
         tables = [timeline.joined(*pair) for pair in ((self._ops, OP), (self._calls, CALL), (self._stalls, STALL))]
         del self._ops, self._calls, self._stalls
         census = Census(is_nsys=False, has_gpu=bool(gpus), cut_off=self.problem, skipped=self.skipped)
-        ranges, operators = timeline.joined(self._ranges, CALL), timeline.joined(self._operators, CALL)
+        functions = (table for thread in self._launchers for table in self._functions[thread])
+        ranges, operators = timeline.joined(self._ranges, CALL), timeline.joined([*self._operators, *functions], CALL)
         names = [name.encode(errors="replace").decode() for name in self._names]
         epoch = base + int((self._origin or 0) * 1000)
         made = Timeline(

@@ -8,13 +8,14 @@ from typing import Any
 import numpy as np
 
 from nsysdoc.errors import TraceError
-from nsysdoc.trace import export as tables
 from nsysdoc.trace import timeline
-from nsysdoc.trace.export import Export, opened, pid_of
+from nsysdoc.trace.read import export as tables
+from nsysdoc.trace.read.export import Export, opened, pid_of
 from nsysdoc.trace.timeline import CALL, OP, STALL, Table, Timeline, process_of
 
 _COMMAND_BUFFER_FULL = 8
-_OWN_NAMES = {-1: "memcpy", -2: "memset", -3: "CUDA graph"}
+_OWN_NAMES = {-1: "memcpy", -2: "memset", -3: "CUDA graph", -4: "memcpy with pageable memory"}
+_MEMCPY = "CUPTI_ACTIVITY_KIND_MEMCPY"
 _OVERHEAD = "CUPTI_ACTIVITY_KIND_OVERHEAD"
 # Of all other calls, only a slow one can explain anything.
 _TELLING = """returnValue = 0 AND nameId IN (SELECT id FROM StringIds WHERE value LIKE '%Launch%'
@@ -46,7 +47,11 @@ def read_export(database: Path, name: str, tell: Callable[[str], None]) -> Timel
             (row[0] for row in export.each("TARGET_INFO_SESSION_START_TIME", "CAST(utcEpochNs AS INTEGER)")), 0
         )
         census = export.census(counted=False)
-    trace = Timeline("nsys export", ops, calls, stalls, [*names, *texts], census, gpus, ranges, began or 0)
+        named = "name GLOB 'PROCESS_0:COMMAND' OR name GLOB 'PROCESS_0:ARGUMENT_[0-3]'"
+        program = " ".join(str(row[0]) for row in export.each("META_DATA_CAPTURE", "value", where=named))
+    trace = Timeline(
+        "nsys export", ops, calls, stalls, [*names, *texts], census, gpus, ranges, began or 0, program=program[:400]
+    )
     census.kernels = _counts(process_of(trace.ops)[trace.ops["kind"] == timeline.KERNEL])
     census.launches = _counts(process_of(trace.calls)[trace.named(trace.calls, "^cu.*Launch.*Kernel")])
     return trace
@@ -69,6 +74,8 @@ def _table(
     for batch in _read_ahead(export.packed(name, ("start", '"end" - start', *columns), where)):
         values = [np.fromstring(text, np.int64, sep=",") for text in batch]
         values[1] += values[0]
+        if not values[0].all():  # CUPTI gives 0 where it has no time
+            values = [column[values[0] != 0] for column in values]
         table.resize(count + len(values[0]), refcheck=False)  # in place, where joining pieces would need twice the room
         for column, numbers in zip(dtype.names or (), values, strict=False):
             table[column][count:] = numbers
@@ -96,7 +103,12 @@ def _operations(export: Export, tell: Callable[[str], None]) -> Table:
 
     parts = [
         ops(tables.KERNEL, "demangledName", "min(gridX * gridY * gridZ, 1 << 30)", timeline.KERNEL),
-        ops("CUPTI_ACTIVITY_KIND_MEMCPY", "-1", "0", timeline.TRANSFER),
+        ops(
+            _MEMCPY,
+            "-1 - 3 * (srcKind = 0 OR dstKind = 0)" if {"srcKind", "dstKind"} <= export.columns(_MEMCPY) else "-1",
+            "0",
+            timeline.TRANSFER,
+        ),
         ops("CUPTI_ACTIVITY_KIND_MEMSET", "-2", "0", timeline.TRANSFER),
         ops(tables.GRAPH, "-3", "0", timeline.GRAPH),
     ]

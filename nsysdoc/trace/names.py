@@ -1,0 +1,67 @@
+"""Readable names of kernels and ranges, and the kinds of kernels."""
+
+import re
+from functools import cache, lru_cache
+
+from nsysdoc.config import load
+
+COMMUNICATION, OTHER = "communication", "other"
+_WIDTH = 100
+# These only carry the real kernel, which their template's arguments name.
+_CARRIER = re.compile(r"(?:\w+::)*(?:device_kernel|[Kk]ernel\d?|kernel_entry|kentry|enable_sm\w+)")
+_GENERIC = re.compile(r"(?:\w+::)*(?:\w*elementwise_kernel|multi_tensor_apply_kernel)")
+_FUNCTOR = re.compile(
+    r"\b(?!(?:A|B)?(?:Unary|Binary)Functor|gpu_)(\w*Functor\w*|\w+_kernel_(?:cuda|impl)|\w+KernelImpl)"
+)
+_WORD = re.compile(r"[A-Za-z_][\w:]*")
+
+
+def family_of(name: str) -> str:
+    """`step 7` and `step 8` are one range. Two lines of Python are not."""
+    return name if ".py(" in name else re.sub(r"#?\d+", "#", name)
+
+
+@lru_cache(1 << 14)
+def short_name(name: str) -> str:
+    """A demangled name without its result, its template's arguments and its parameters."""
+    name = name[:2000].replace("(anonymous namespace)::", "").replace("<unnamed>::", "").removeprefix("void ")
+    if name.startswith("_ZN"):
+        return _from_mangled(name)
+    if name.startswith("std::enable_if"):
+        name = re.split(r">::type +|>_t +", name, maxsplit=1)[-1]
+    outer = re.split(r"[<(]", name, maxsplit=1)[0].strip()
+    inner = name[len(outer) :] if name[len(outer) :].startswith("<") else ""
+    if _CARRIER.fullmatch(outer):
+        words = (word for word in _WORD.findall(inner) if len(word) > 8 and not _CARRIER.fullmatch(word))
+        outer = next(words, outer)
+    elif _GENERIC.fullmatch(outer) and (functor := _FUNCTOR.search(inner)):
+        outer = f"{outer.rpartition('::')[2]}<{functor[1]}>"
+    return outer[:_WIDTH] or name[:_WIDTH]
+
+
+def _from_mangled(name: str) -> str:
+    """Some profilers leave a long name mangled. Each of its parts follows its length."""
+    parts, at = list[str](), 0
+    while len(parts) < 3 and (length := re.compile(r"([1-9]\d?)(?=[A-Za-z_])").search(name, at)):
+        size = int(length[1])
+        at = length.end() + size * (size > 2)
+        parts += [name[length.end() : at]] * (size > 2)
+    return "::".join(parts)[:_WIDTH] or name[:_WIDTH]
+
+
+@cache
+def _kinds() -> dict[str, re.Pattern[str]]:
+    table = load("kernels.yaml", dict[str, dict[str, str]])
+    return {
+        kind: re.compile("|".join(patterns.values()), 0 if kind == COMMUNICATION else re.IGNORECASE)
+        for kind, patterns in table.items()
+    }
+
+
+def communicates(name: str) -> bool:
+    return bool(_kinds()[COMMUNICATION].search(name))
+
+
+def computing_kind(name: str) -> str:
+    kinds = (kind for kind, pattern in _kinds().items() if kind != COMMUNICATION and pattern.search(short_name(name)))
+    return next(kinds, OTHER)

@@ -1,0 +1,1 @@
+"""From the files of profilers to a timeline."""

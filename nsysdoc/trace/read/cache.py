@@ -1,0 +1,75 @@
+"""The timelines of the last few reports, so that a second look costs no export. They hold names, and no variables."""
+
+import contextlib
+import hashlib
+import os
+import tempfile
+import zipfile
+from pathlib import Path
+from typing import NamedTuple
+
+import msgspec
+import numpy as np
+
+from nsysdoc.trace.completeness import Census
+from nsysdoc.trace.timeline import CALL, OP, Timeline
+from nsysdoc.version import __version__
+
+MAX_ENTRIES, MAX_BYTES = 8, 4 << 30
+_TABLES = ("ops", "calls", "stalls", "ranges")
+
+
+class _Facts(NamedTuple):
+    kind: str
+    names: list[str]
+    census: Census
+    gpus: dict[int, tuple[str, int]]
+    epoch: int
+    program: str
+
+
+def entry_of(report: Path) -> Path:
+    """A report that is written again has another time of change, whatever was done to its other times."""
+    facts = report.stat()
+    key = repr((__version__, OP, CALL, facts.st_dev, facts.st_ino, facts.st_size, facts.st_ctime_ns))
+    folder = Path(os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache"), "nsysdoc", "traces")
+    return folder / f"{hashlib.sha256(key.encode()).hexdigest()[:32]}.npz"
+
+
+def fetch(entry: Path) -> Timeline | None:
+    try:
+        with np.load(entry) as stored:
+            facts = msgspec.json.decode(stored["facts"].tobytes(), type=_Facts)
+            ops, calls, stalls, ranges = (stored[name] for name in _TABLES)
+        entry.touch()
+    except (OSError, ValueError, KeyError, EOFError, zipfile.BadZipFile):
+        return None
+    return Timeline(
+        facts.kind,
+        ops,
+        calls,
+        stalls,
+        facts.names,
+        facts.census,
+        facts.gpus,
+        ranges,
+        facts.epoch,
+        program=facts.program,
+    )
+
+
+def store(entry: Path, trace: Timeline) -> None:
+    """Where there is no room for it, the next look exports again."""
+    facts = msgspec.json.encode(_Facts(trace.kind, trace.names, trace.census, trace.gpus, trace.epoch, trace.program))
+    tables = {name: getattr(trace, name) for name in _TABLES}
+    with contextlib.suppress(OSError):
+        entry.parent.mkdir(0o700, parents=True, exist_ok=True)
+        with tempfile.NamedTemporaryFile(dir=entry.parent) as draft:
+            np.savez(draft, facts=np.frombuffer(facts, np.uint8), **tables)
+            draft.flush()
+            os.link(draft.name, entry)
+        total = 0
+        for count, old in enumerate(sorted(entry.parent.iterdir(), key=lambda path: -path.stat().st_mtime)):
+            total += old.stat().st_size
+            if count >= MAX_ENTRIES or total > MAX_BYTES:
+                old.unlink()

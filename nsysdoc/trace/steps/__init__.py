@@ -1,0 +1,1 @@
+"""The steps of a trace: where they are, of which kinds, and what they consist of."""

@@ -1,0 +1,53 @@
+"""Steps as times on the GPU."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from nsysdoc.trace.lanes import Lane
+from nsysdoc.trace.queue import NEVER
+from nsysdoc.trace.timeline import Ints, Table
+
+MIN_STEPS = 3
+
+
+@dataclass(frozen=True)
+class Labels:
+    """What an engine says of each step."""
+
+    kinds: list[str]
+    batches: Ints
+    tokens: Ints
+
+
+@dataclass(frozen=True)
+class Found:
+    starts: Ints
+    ends: Ints
+    source: str
+    name: str
+    own_names: tuple[int, ...] = ()  # of the ranges that are the steps
+    launched: Ints | None = None  # when the CPU began each, if that is known
+    labels: Labels | None = None
+
+
+def outermost(ranges: Table) -> Table:
+    return ranges.compress(np.append(True, ranges["start"][1:] >= np.maximum.accumulate(ranges["end"])[:-1]))
+
+
+def on_gpu(lane: Lane, times: Ints) -> Ints:
+    """When the GPU has finished all that was launched before each time, if that is later: the CPU may be far ahead."""
+    launches, ops = lane.launches, lane.ops
+    if not len(launches):
+        return times
+    begun = np.maximum.accumulate(np.where(launches["runs"] < NEVER, launches["runs"], 0))
+    last = np.searchsorted(launches["start"], times) - 1
+    place = np.minimum(np.searchsorted(ops["start"], begun[np.maximum(last, 0)]), len(ops) - 1)
+    ends = ops["end"][place]
+    if len(ops) > 1.1 * len(launches):  # the nodes of a graph share one launch, and it ends with the last
+        keys, of_time = np.unique(ops["key"][place], return_inverse=True)
+        nodes, latest = ops.compress(np.isin(ops["key"], keys)), np.zeros(len(keys), np.int64)
+        np.maximum.at(latest, np.searchsorted(keys, nodes["key"]), nodes["end"])
+        ends = np.where(keys[of_time] >= 0, latest[of_time], ends)
+    moved: Ints = np.maximum.accumulate(np.where(last >= 0, np.maximum(times, ends), times))
+    return moved
