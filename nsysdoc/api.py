@@ -51,14 +51,14 @@ def diagnose(
 
     Raises UsageError, ConfigError, NsysNotFoundError or HostError.
     """
-    from nsysdoc.commands.request import Request, carry_out
+    from nsysdoc.commands.request import DiagnoseRequest, carry_out
     from nsysdoc.host.interruptible import interruptibly
     from nsysdoc.model.server import Script
 
     if matrix not in ("auto", "full"):
         raise UsageError(f"matrix must be 'auto' or 'full', not {matrix!r}")
     server = Script(health or "", ready or "", warm_up or "", load or "")
-    request = Request(
+    request = DiagnoseRequest(
         _words(command),
         _nsys(nsys),
         Path(config) if config else None,

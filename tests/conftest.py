@@ -51,7 +51,7 @@ def pytest_runtest_call(item):
             record(item)
         return result
     except Exception as error:
-        if "lab" in item.funcargs and item.funcargs["lab"].lost_agent:
+        if "lab" in item.funcargs and item.funcargs["lab"].lost_agent and not item.funcargs["lab"].stages_lost_agent:
             raise FalseStart(str(error)) from error
         raise
 

@@ -91,17 +91,6 @@ def ids(answer):
     return [finding["id"] for finding in answer["findings"]]
 
 
-def without_false_starts(answer):
-    """They come by chance (see PROFILE), so tests count without them."""
-    answer["findings"] = [finding for finding in answer["findings"] if finding["id"] != "agent-lost-at-start"]
-    pairs = zip(answer["trials"], [*answer["trials"][1:], {}], strict=False)
-    answer["trials"] = [
-        trial
-        for trial, after in pairs
-        if trial["phase"] not in ("agent-connect", "app-launch") or after.get("command") != trial["command"]
-    ]
-
-
 @dataclass
 class Ran:
     code: int
@@ -111,6 +100,13 @@ class Ran:
     @property
     def json(self):
         return json.loads(self.out)
+
+
+def explain(*paths, stdin=None):
+    argv = [*NSYSDOC, "explain", *map(str, paths)]
+    done = subprocess.run(argv, input=stdin, capture_output=True, text=True, timeout=120)
+    assert "Traceback" not in done.stderr
+    return Ran(done.returncode, done.stdout, done.stderr)
 
 
 class Lab:
@@ -124,7 +120,7 @@ class Lab:
         self.env = {"PATH": f"{self.bin}:/usr/bin:/bin", "HOME": str(root), "TMPDIR": str(self.tmp), "HF_TOKEN": TOKEN}
         self.prefix = []
         self.bystanders = []
-        self.lost_agent = self.may_fail = False
+        self.lost_agent = self.stages_lost_agent = self.may_fail = False
         self.app("print('APP_RAN')")
 
     def app(self, source):
@@ -278,7 +274,6 @@ class Lab:
             answer["stuck_context"],
         )
         assert ran.code == (answer["verdict"] != "healthy")
-        without_false_starts(answer)
         assert not self.strays()
         assert answer["bundle_safe"]
         assert not any(TOKEN.encode() in data for data in members(self.cwd / answer["bundle"]).values())
@@ -306,11 +301,13 @@ class Lab:
         assert any(report.stat().st_size > 1000 for report in (folder or self.cwd).rglob("*.nsys-rep"))
 
     def strays(self):
-        """Live processes that were started from this lab, known by their HOME."""
+        """Live processes that were started from this lab, by their HOME or, after setproctitle, their folder."""
         found = []
         for process in psutil.process_iter():
             try:
-                if process.environ().get("HOME") == str(self.root) and process.status() != psutil.STATUS_ZOMBIE:
+                home = process.environ().get("HOME")
+                is_ours = home == str(self.root) if home else process.cwd() == str(self.cwd)
+                if is_ours and process.status() != psutil.STATUS_ZOMBIE:
                     found.append(process)
             except psutil.Error:
                 pass

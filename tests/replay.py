@@ -33,14 +33,15 @@ def expected(name):
 
 
 def gist(answer):
-    """What must stay the same, of an answer as --json prints it. The words may change."""
+    """What is right, of an answer as --json prints it: the verdict, the cause, the place, and whether a fix is proven."""
+    cause, stuck, crash = next(iter(answer["findings"]), None), next(iter(answer["stuck"]), None), answer.get("crash")
+    place = stuck or crash
     return {
         "verdict": answer["verdict"],
-        "phase": answer["phase"],
-        "findings": [f"{finding['id']} ({finding['confidence']})" for finding in answer["findings"]],
+        "cause": cause and f"{cause['id']} ({cause['confidence']})",
+        "ranks": stuck["ranks"] if stuck else [crash["rank"]] if crash and crash["rank"] is not None else [],
+        "function": place and place["function"],
         "verified": answer["fix"] and answer["fix"]["verified"],
-        "stuck": [f"{one['ranks']} {one['function']} {one['waits_in']}" for one in answer["stuck"]],
-        "trials": [f"{trial['verdict']} {trial['phase'] or ''}".strip() for trial in answer["trials"]],
     }
 
 

@@ -23,7 +23,7 @@ class _Policy(Strict, frozen=True):
     tokens: tuple[str, ...]
 
 
-class Policy(NamedTuple):
+class PrivacyRules(NamedTuple):
     harmless: re.Pattern[str]
     secret_name: re.Pattern[str]
     doubtful_name: re.Pattern[str]
@@ -32,9 +32,9 @@ class Policy(NamedTuple):
 
 
 @cache
-def policy() -> Policy:
+def policy() -> PrivacyRules:
     raw = load("privacy.yaml", _Policy)
-    return Policy(
+    return PrivacyRules(
         re.compile("|".join(raw.harmless_variables)),
         re.compile(raw.secret_names.replace(" ", ""), re.IGNORECASE),
         re.compile(raw.doubtful_names),

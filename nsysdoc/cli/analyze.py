@@ -8,7 +8,7 @@ from typing import Annotated
 import typer
 
 from nsysdoc.cli import options
-from nsysdoc.cli.voice import say
+from nsysdoc.cli.messages import say
 from nsysdoc.errors import TraceError, UsageError
 
 

@@ -10,7 +10,7 @@ import typer
 from nsysdoc.cli import options
 
 if TYPE_CHECKING:
-    from nsysdoc.commands.request import Request
+    from nsysdoc.commands.request import DiagnoseRequest
 
 
 class Breadth(str, Enum):
@@ -62,16 +62,17 @@ def diagnose(
     """
     from nsysdoc import api
     from nsysdoc.cli.present import present
-    from nsysdoc.cli.progress import Progress
-    from nsysdoc.commands.request import Request
+    from nsysdoc.cli.progress import TerminalListener
+    from nsysdoc.commands.request import DiagnoseRequest
     from nsysdoc.model.server import Script
+    from nsysdoc.render.terminal import Screen
 
     if dry_run:
         server = Script(health or "", ready or "", warm_up or "", load or "")
         return _show_plan(
-            Request(command, nsys, config, max_runs, repeat, matrix is Breadth.FULL, preset, server), as_json
+            DiagnoseRequest(command, nsys, config, max_runs, repeat, matrix is Breadth.FULL, preset, server), as_json
         )
-    with Progress() as progress:
+    with TerminalListener() as progress:
         result = api.diagnose(
             command,
             nsys=nsys,
@@ -97,11 +98,14 @@ def diagnose(
             list_masked=list_masked,
             progress=progress,
         )
-    raise typer.Exit(present(result, progress.bundle, as_json=as_json))
+    code = present(result, progress.bundle, as_json=as_json)
+    if not (code or result.reports):
+        Screen(stderr=as_json).line("Report  it was checked and removed; `nsysdoc profile` makes one to keep")
+    raise typer.Exit(code)
 
 
-def _show_plan(request: "Request", as_json: bool) -> None:
-    from nsysdoc.cli.voice import say
+def _show_plan(request: "DiagnoseRequest", as_json: bool) -> None:
+    from nsysdoc.cli.messages import say
     from nsysdoc.commands.listener import Listener
     from nsysdoc.commands.request import prepare, promise
     from nsysdoc.experiment.forecast import foreseen

@@ -7,7 +7,7 @@ from typing import NoReturn
 from nsysdoc.errors import NsysNotFoundError
 from nsysdoc.host import installs
 from nsysdoc.host.inherited import inherited
-from nsysdoc.run.launch import Call, become
+from nsysdoc.run.launch import CommandToStart, become
 
 # Scripts named nsys that have already been handed this call. One of them may look nsys up on PATH again.
 _PASSED = "NSYSDOC_PASSED_TO"
@@ -31,7 +31,7 @@ def main(arguments: Sequence[str]) -> NoReturn:
         environment[_PASSED] = ":".join(filter(None, (*passed, real)))
     asks_help = any(word in ("-h", "--help") or word.startswith("--help=") for word in arguments[1:2])
     if guarded or asks_help or len(arguments) < 2 or arguments[0] not in ("profile", "launch"):
-        become(Call([real, *arguments], environment))
+        become(CommandToStart([real, *arguments], environment))
     if arguments[0] == "profile":
         from nsysdoc.cli import profile
 

@@ -10,29 +10,13 @@ import signal
 from collections.abc import Sequence
 from typing import NoReturn
 
-from nsysdoc.cli.voice import say
+from nsysdoc.cli.messages import say
+from nsysdoc.cli.profile_names import OWN, OWN_SWITCHES
 from nsysdoc.host import proc
 from nsysdoc.host.inherited import inherited
-from nsysdoc.host.log_folder import optional_scratch
 from nsysdoc.run.front import Front, run_behind
-from nsysdoc.run.launch import Call, become, deaf_to_sigterm, launch
-
-OWN = (
-    "preset",
-    "timeout",
-    "last",
-    "progress",
-    "nsys",
-    "config",
-    "bundle",
-    "max-size",
-    "redact",
-    "health",
-    "ready",
-    "warm-up",
-    "load",
-)
-OWN_SWITCHES = ("always-bundle", "include-report", "include-output", "list-masked", "cure", "hold-crash")
+from nsysdoc.run.launch import CommandToStart, become, deaf_to_sigterm, launch
+from nsysdoc.run.scratch import optional_scratch
 
 
 def main(arguments: Sequence[str]) -> NoReturn:
@@ -56,7 +40,7 @@ def main(arguments: Sequence[str]) -> NoReturn:
     exit_like(run_behind(behind, lambda: become(call), say))
 
 
-def _as_typed(arguments: Sequence[str]) -> Call | None:
+def _as_typed(arguments: Sequence[str]) -> CommandToStart | None:
     """nsys's own line, where no word of it needs to be understood in order to start it."""
     environment = inherited().environment
     nsys = os.environ.get("NSYSDOC_NSYS") or "nsys"
@@ -66,7 +50,7 @@ def _as_typed(arguments: Sequence[str]) -> Call | None:
     usual = path and os.path.basename(os.path.realpath(path)) == "nsys"
     if for_us or not usual or "SLURM_JOB_ID" in environment or not os.path.isdir(proc.link("/proc/self/cwd")):
         return None
-    return Call([nsys, "profile", *arguments], environment, deaf_to_sigterm())
+    return CommandToStart([nsys, "profile", *arguments], environment, deaf_to_sigterm())
 
 
 def exit_like(code: int) -> NoReturn:

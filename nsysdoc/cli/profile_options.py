@@ -8,8 +8,8 @@ from pathlib import Path
 from typing import NamedTuple
 
 from nsysdoc.bundle.format import Packing
-from nsysdoc.cli.profile import OWN, OWN_SWITCHES
-from nsysdoc.cli.voice import say
+from nsysdoc.cli.messages import say
+from nsysdoc.cli.profile_names import OWN, OWN_SWITCHES
 from nsysdoc.commands.server_options import script_of, with_preset
 from nsysdoc.commands.typed import Typed, read_typed
 from nsysdoc.commands.values import packing_of, pattern_of
@@ -18,7 +18,7 @@ from nsysdoc.errors import UsageError
 from nsysdoc.host import folders
 from nsysdoc.model.server import Script
 from nsysdoc.nsys import flags
-from nsysdoc.run.launch import Call
+from nsysdoc.run.launch import CommandToStart
 from nsysdoc.run.staging import users_call
 
 
@@ -35,7 +35,7 @@ class Options(NamedTuple):
     progress: str = ""
     hold_crash: bool = False
 
-    def call(self) -> Call:
+    def call(self) -> CommandToStart:
         call = users_call(self.typed.command, self.typed.environment, server=self.server is not None)
         return call._replace(copies_output=bool(self.progress), holds_crashes=self.hold_crash)
 

@@ -4,16 +4,15 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
+from nsysdoc.cli.messages import say
 from nsysdoc.cli.profile_options import Options
 from nsysdoc.cli.trouble import Trouble
-from nsysdoc.cli.voice import say
-from nsysdoc.commands.guarded import Watching, has_crashed
+from nsysdoc.commands.guarded import Watching
 from nsysdoc.commands.prepare import record_of
-from nsysdoc.commands.profile import exit_code, run_guarded
+from nsysdoc.commands.profile import exit_code, has_news, is_troubled, run_guarded
 from nsysdoc.host import installs
 from nsysdoc.model.process import signal_name
 from nsysdoc.model.record import Record, Source
-from nsysdoc.model.trial import ReportState, Trial
 from nsysdoc.run.front import Front
 from nsysdoc.run.launch import Launch
 from nsysdoc.run.policies.guard import SERVER_TIMEOUT
@@ -38,7 +37,7 @@ def follow(options: Options, started: Launch, scratch: Path | None, front: Front
     )
     record = run_guarded(record_of(Source.PROFILE, options.typed, options.server), started, watching)
     trial = record.trials[0]
-    troubled = _is_troubled(trial)
+    troubled = is_troubled(trial)
     if not (troubled or options.always_bundle):
         front.settle(trial.exit_code or 0)
         trouble.name_first_failure(record)
@@ -46,20 +45,9 @@ def follow(options: Options, started: Launch, scratch: Path | None, front: Front
         return trial.exit_code or 0
     if not trial.app_started:
         record = replace(record, host=replace(record.host, flags=installs.known_flags(record.host.nsys.path)))
-    if not options.always_bundle and not trouble.has_news(record):
+    if not options.always_bundle and not has_news(record, settings):
         return trial.exit_code or 0
     return exit_code(trouble.report(record, troubled=troubled))
-
-
-def _is_troubled(trial: Trial) -> bool:
-    report = trial.report
-    unsound = bool(report and (report.state is not ReportState.GOOD or not report.complete))
-    # Without a session, as after a usage error or a listing, nsys has said all there is to say.
-    had_session = trial.app_started or bool(trial.log.milestones[1:] or trial.log.errors)
-    unserved = trial.serving and trial.serving.failure
-    complaints = trial.stall or trial.log.exec_error or trial.log.importer_said or unserved or trial.death
-    stood_still = trial.cut_short and trial.standstill
-    return bool(complaints or stood_still or has_crashed(trial)) or (had_session and unsound)
 
 
 def _say_how_it_ended(record: Record, front: Front) -> None:

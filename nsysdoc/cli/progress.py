@@ -11,7 +11,7 @@ from nsysdoc.render.text import plain
 _HEARTBEAT = 15  # seconds between the lines that tell a log's reader that a long trial goes on
 
 
-class Progress(Listener):
+class TerminalListener(Listener):
     def __init__(self) -> None:
         super().__init__()
         self.screen = Screen(stderr=True)
@@ -26,7 +26,7 @@ class Progress(Listener):
             redirect_stderr=False,
         )
 
-    def __enter__(self) -> "Progress":
+    def __enter__(self) -> "TerminalListener":
         if self.screen.console.is_interactive:
             self._live.start()
         return self

@@ -2,7 +2,7 @@
 
 import time
 
-from nsysdoc.cli.voice import say
+from nsysdoc.cli.messages import say
 from nsysdoc.commands.listener import Listener
 from nsysdoc.errors import TraceError
 

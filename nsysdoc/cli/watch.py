@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Annotated, NoReturn
 import typer
 
 from nsysdoc.cli import options
-from nsysdoc.cli.voice import say
+from nsysdoc.cli.messages import say
 from nsysdoc.commands.values import packing_of, pattern_of
 
 if TYPE_CHECKING:
@@ -55,11 +55,14 @@ def run_watched(
     from nsysdoc.cli.profile import exit_like
     from nsysdoc.config import settings_with
     from nsysdoc.host.inherited import inherited
-    from nsysdoc.host.log_folder import optional_scratch
     from nsysdoc.run.front import Front, run_behind
-    from nsysdoc.run.launch import Call, become, launch
+    from nsysdoc.run.launch import CommandToStart, become, launch
+    from nsysdoc.run.scratch import optional_scratch
 
-    settings, call = settings_with(config), Call(list(words), inherited().environment, None, bool(progress), hold_crash)
+    settings, call = (
+        settings_with(config),
+        CommandToStart(list(words), inherited().environment, None, bool(progress), hold_crash),
+    )
 
     def behind(front: Front) -> int:
         scratch = optional_scratch(call.environment)

@@ -10,7 +10,7 @@ from nsysdoc.model.terms import Term
 _SAME_SIZE = ("all_reduce", "allreduce", "broadcast", "reduce", "_all_gather_base", "_reduce_scatter_base")
 
 
-class Difference(Term):
+class Mismatch(Term):
     """How a rank differs from those that wait for it, the most telling first."""
 
     KIND = "another operation"
@@ -24,7 +24,7 @@ class Difference(Term):
 
 class Culprit(NamedTuple):
     ranks: tuple[int, ...]
-    difference: Difference
+    difference: Mismatch
     operation: Operation  # as the others launched it
     own: Operation | None = None  # what it launched in that place, or else last
 
@@ -41,11 +41,11 @@ def blame(job: Collectives) -> Blame:
         at[_key(state.unfinished[0], state.rank)].append(state)
     found = [culprit for waiters in at.values() for culprit in _culprits(job, states, waiters)]
     # One that cannot be heard is blamed only if no other is; so is a circle.
-    for tier in (list(Difference)[:3], [Difference.NOT_LAUNCHED, Difference.NOT_FINISHED], [Difference.UNHEARD]):
+    for tier in (list(Mismatch)[:3], [Mismatch.NOT_LAUNCHED, Mismatch.NOT_FINISHED], [Mismatch.UNHEARD]):
         if culprits := _once_each([one for one in found if one.difference in tier]):
             break
     else:
-        culprits = _once_each([one for one in found if one.difference is Difference.ORDER])
+        culprits = _once_each([one for one in found if one.difference is Mismatch.ORDER])
         culprits = sorted(culprits, key=lambda one: len(one.ranks))[:1]
     named = {rank for one in culprits for rank in one.ranks}
     waiting = {key: [state for state in waiters if state.rank not in named] for key, waiters in at.items()}
@@ -63,7 +63,7 @@ def behind(counts: Mapping[str, Mapping[int, int]]) -> list[int]:
             unfinished[member] += [Operation(group, least + 1)] * (count > least)
     ranks = tuple(RankState(member, launched[member], tuple(unfinished[member])) for member in launched)
     culprits = blame(Collectives(ranks, {group: tuple(members) for group, members in counts.items()})).culprits
-    return sorted(rank for one in culprits for rank in one.ranks if one.difference is Difference.NOT_LAUNCHED)
+    return sorted(rank for one in culprits for rank in one.ranks if one.difference is Mismatch.NOT_LAUNCHED)
 
 
 def _key(operation: Operation, rank: int) -> tuple[str, int]:
@@ -80,29 +80,27 @@ def _culprits(job: Collectives, states: Mapping[int, RankState], waiters: list[R
     if operation.peer is None and (odd := _mismatch(operation, [states[rank] for rank in members if rank in states])):
         yield odd
         return
-    absent: dict[Difference | None, list[int]] = defaultdict(list)
+    absent: dict[Mismatch | None, list[int]] = defaultdict(list)
     for rank in (rank for rank in members if rank not in here):
         absent[_why_absent(states.get(rank), operation)].append(rank)
     if absent.keys() == {None}:
-        yield Culprit(tuple(sorted(here)), Difference.NOT_FINISHED, operation, operation)
+        yield Culprit(tuple(sorted(here)), Mismatch.NOT_FINISHED, operation, operation)
     for difference, ranks in absent.items():
-        if difference and (
-            difference is not Difference.UNHEARD or (len(absent) == 1 and len(ranks) <= len(states) / 2)
-        ):
+        if difference and (difference is not Mismatch.UNHEARD or (len(absent) == 1 and len(ranks) <= len(states) / 2)):
             state = states.get(ranks[0])
             own = next(iter(state.unfinished or state.finished[-1:]), None) if state else None
             yield Culprit(tuple(ranks), difference, operation, own)
 
 
-def _why_absent(state: RankState | None, operation: Operation) -> Difference | None:
+def _why_absent(state: RankState | None, operation: Operation) -> Mismatch | None:
     """None if it has finished that operation."""
     if state is None:
-        return Difference.UNHEARD
+        return Mismatch.UNHEARD
     if operation.peer is None and state.launched.get(operation.group, 0) >= operation.number:
         own = (one.number for one in state.unfinished if one.group == operation.group and one.peer is None)
         if next(own, operation.number + 1) > operation.number:
             return None
-    return Difference.ORDER if state.unfinished else Difference.NOT_LAUNCHED
+    return Mismatch.ORDER if state.unfinished else Mismatch.NOT_LAUNCHED
 
 
 def _mismatch(operation: Operation, members: list[RankState]) -> Culprit | None:
@@ -114,7 +112,7 @@ def _mismatch(operation: Operation, members: list[RankState]) -> Culprit | None:
         for one in reversed((*state.unfinished, *state.finished))
         if (one.group, one.number, one.peer) == wanted and one.kind
     }
-    aspects = {Difference.KIND: "kind", Difference.SIZE: "sizes", Difference.TYPE: "types"}
+    aspects = {Mismatch.KIND: "kind", Mismatch.SIZE: "sizes", Mismatch.TYPE: "types"}
     for difference, aspect in list(aspects.items())[: 3 if operation.kind in _SAME_SIZE else 1]:
         alike: dict[str, list[int]] = defaultdict(list)
         for rank, one in own.items():
@@ -131,7 +129,7 @@ def _once_each(culprits: list[Culprit]) -> list[Culprit]:
     named: set[int] = set()
     kept = []
     for one in sorted(
-        culprits, key=lambda one: (list(Difference).index(one.difference), one.operation.peer is not None, one.ranks)
+        culprits, key=lambda one: (list(Mismatch).index(one.difference), one.operation.peer is not None, one.ranks)
     ):
         if new := tuple(sorted(set(one.ranks) - named)):
             named.update(new)

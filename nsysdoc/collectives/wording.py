@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from nsysdoc.collectives.blame import Blame, Culprit, Difference, blame
+from nsysdoc.collectives.blame import Blame, Culprit, Mismatch, blame
 from nsysdoc.model.answer import Stuck
 from nsysdoc.model.collectives import WHOLE_JOB, Collectives, Operation
 from nsysdoc.model.stacks import Frame, Origin
@@ -12,15 +12,14 @@ from nsysdoc.model.units import spans
 _SHOWN = 24
 _SAME_CALLS = "Every rank must call the same collectives, with the same shapes, in the same order."
 _ADVICE = {
-    Difference.NOT_LAUNCHED: "Find out what it did instead: see its own last lines of output, its loader, or a branch "
+    Mismatch.NOT_LAUNCHED: "Find out what it did instead: see its own last lines of output, its loader, or a branch "
     "that only it took. While a job still hangs, `nsysdoc attach` shows the line.",
-    Difference.NOT_FINISHED: "Its GPU, or an earlier kernel, did not get on. Look for Xid errors in "
-    "`dmesg` on its node.",
-    Difference.UNHEARD: "It died, froze or lost its node before it could speak. Look at its own log and its node.",
+    Mismatch.NOT_FINISHED: "Its GPU, or an earlier kernel, did not get on. Look for Xid errors in `dmesg` on its node.",
+    Mismatch.UNHEARD: "It died, froze or lost its node before it could speak. Look at its own log and its node.",
 }
 
 
-class Account(NamedTuple):
+class TimeoutAccount(NamedTuple):
     sentence: str
     evidence: list[str]
     advice: str
@@ -29,7 +28,7 @@ class Account(NamedTuple):
     is_certain: bool
 
 
-def account_of(job: Collectives) -> Account | None:
+def account_of(job: Collectives) -> TimeoutAccount | None:
     """None if no rank was inside a collective."""
     found = blame(job)
     if not (found.culprits or found.waiting):
@@ -42,13 +41,15 @@ def account_of(job: Collectives) -> Account | None:
     unheard = sorted(set(job.members.get(WHOLE_JOB, ())) - heard)
     evidence = [f"there is no {'dump from' if job.is_exact else 'line of'} {who(unheard)}"] if unheard else []
     if not groups:
-        return Account(*_undecided(job, found, evidence), tuple(stuck[:_SHOWN]), names_rank=False, is_certain=False)
+        return TimeoutAccount(
+            *_undecided(job, found, evidence), tuple(stuck[:_SHOWN]), names_rank=False, is_certain=False
+        )
     first = found.culprits[0]
     evidence = [*(_detail(job, one) for one in found.culprits[:3]), *evidence]
     sentence = f"{who(_ranks(groups[0]))} {_did(job, groups[0])}"
-    certain = job.is_exact and not unheard and first.difference is not Difference.ORDER
+    certain = job.is_exact and not unheard and first.difference is not Mismatch.ORDER
     advice = _ADVICE.get(first.difference, _SAME_CALLS)
-    return Account(sentence, list(filter(None, evidence)), advice, tuple(stuck[:_SHOWN]), True, certain)
+    return TimeoutAccount(sentence, list(filter(None, evidence)), advice, tuple(stuck[:_SHOWN]), True, certain)
 
 
 def who(ranks: Sequence[int]) -> str:
@@ -78,16 +79,16 @@ def _did(job: Collectives, alike: Sequence[Culprit]) -> str:
     _, difference, operation, own = alike[0]
     name = _named(job, operation) if operation.peer is None else f"the other half of a {operation.kind}"
     name = "the operation that its group waited in" if len({_named(job, one.operation) for one in alike}) > 1 else name
-    if own and difference is Difference.KIND:
+    if own and difference is Mismatch.KIND:
         return f"launched {own.kind} in place of {name}"
-    if own and difference in (Difference.SIZE, Difference.TYPE):
-        theirs, usual = (own.sizes, operation.sizes) if difference is Difference.SIZE else (own.types, operation.types)
+    if own and difference in (Mismatch.SIZE, Mismatch.TYPE):
+        theirs, usual = (own.sizes, operation.sizes) if difference is Mismatch.SIZE else (own.types, operation.types)
         return f"launched {name} with {difference}: {theirs}, not {usual}"
-    if own and difference is Difference.ORDER:
+    if own and difference is Mismatch.ORDER:
         return f"launched {_named(job, own)} before {name}, and so in {difference}"
     return (
         f"never answered, while the others waited in {name}"
-        if difference is Difference.UNHEARD
+        if difference is Mismatch.UNHEARD
         else f"{difference} {name}"
     )
 
@@ -95,9 +96,9 @@ def _did(job: Collectives, alike: Sequence[Culprit]) -> str:
 def _detail(job: Collectives, culprit: Culprit) -> str:
     operation, own, ranks = culprit.operation, culprit.own, who(culprit.ranks)
     at = f", at {_where(operation)}" if _where(operation) else ""
-    if culprit.difference is Difference.NOT_FINISHED:
+    if culprit.difference is Mismatch.NOT_FINISHED:
         return f"{ranks} launched {_named(job, operation)}{at}; the rest of that group finished it"
-    last = f"; its last was {_named(job, own)}" if own and culprit.difference is Difference.NOT_LAUNCHED else ""
+    last = f"; its last was {_named(job, own)}" if own and culprit.difference is Mismatch.NOT_LAUNCHED else ""
     return f"the others waited for {ranks} in {_named(job, operation)}{at}{last}"
 
 
@@ -148,7 +149,7 @@ def _where(operation: Operation) -> str:
 
 def _stuck(ranks: Sequence[int], does: str, operation: Operation | None, waits_for: str) -> Stuck:
     # Where a rank has launched its last operation is not where it stood.
-    operation = None if does.startswith(str(Difference.NOT_LAUNCHED)) else operation
+    operation = None if does.startswith(str(Mismatch.NOT_LAUNCHED)) else operation
     place = _place(operation) or Frame("", "", 0)
     stack = tuple(f"{one.function} ({one.file}:{one.line})" for one in (operation.frames if operation else ()))
     kind = operation.kind if operation else ""

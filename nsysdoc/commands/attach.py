@@ -15,7 +15,7 @@ from nsysdoc.faults.core.replay import replayed
 from nsysdoc.host import facts, folders, polling, proc, reports
 from nsysdoc.host.inherited import Interrupts, inherited
 from nsysdoc.host.jobs import RunningJob, job_of, ranked_jobs
-from nsysdoc.host.running import Run, find_runs, listed_sessions
+from nsysdoc.host.running import RunningNsys, find_runs, listed_sessions
 from nsysdoc.model.command import Command
 from nsysdoc.model.process import Role, Sample
 from nsysdoc.model.record import Listed, Record, Source
@@ -141,12 +141,12 @@ def salvage(job: RunningJob, record: Record, interrupts: Interrupts) -> list[Rep
     return saved or [Report(ReportState.MISSING, detail="this job does not run under nsys")]
 
 
-def _session(run: Run, record: Record, tree: Tree) -> NsysSession:
+def _session(run: RunningNsys, record: Record, tree: Tree) -> NsysSession:
     call = NsysCall(record.command, proc.environment(run.pid), proc.link(f"/proc/{run.pid}/exe"))
     return NsysSession(run.pid, call, tree, NvlogProbe(None, NO_SESSION))
 
 
-def _refusal(run: Run, view: Sample, listed: Sequence[Listed]) -> str:
+def _refusal(run: RunningNsys, view: Sample, listed: Sequence[Listed]) -> str:
     if run.uid != os.getuid():
         return f"only user {run.uid} can stop this session"
     idle = (one for one in listed if one.state in ("Launched", "Started", "DelayedCollection"))

@@ -7,7 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 from msgspec.structs import replace
 
-from nsysdoc.commands.prepare import as_outer, record_of_inner
+from nsysdoc.commands.prepare import as_outer, record_of_started_nsys
 from nsysdoc.errors import HostError
 from nsysdoc.experiment.forecast import outlook
 from nsysdoc.experiment.history import History
@@ -58,7 +58,7 @@ def _first_of_outer(
     on_plan(plan := Plan(Purpose.FIRST))
     trial, call, server = run_trial(setup, record, plan)
     if call:
-        record = replace(record_of_inner(record, call), trials=(trial,), server=server)
+        record = replace(record_of_started_nsys(record, call), trials=(trial,), server=server)
         on_trial(record)
         return record
     if trial.cut_short:

@@ -10,7 +10,7 @@ from nsysdoc.commands.nodes import is_about_program, merged_record
 from nsysdoc.config import default_settings
 from nsysdoc.errors import BundleError, UsageError
 from nsysdoc.experiment import compare, nodes
-from nsysdoc.experiment.compare import Member
+from nsysdoc.experiment.compare import ExplainedBundle
 from nsysdoc.experiment.console_text import explain_printed
 from nsysdoc.experiment.dead_job import explain_dead_job
 from nsysdoc.experiment.raw_logs import explain_logs
@@ -52,7 +52,7 @@ def explain_all(paths: Sequence[Path]) -> Explanation:
             warnings.append(f"left out: {error}")  # one broken bundle must not hide the other ranks
     if not received:
         raise BundleError(warnings[0].removeprefix("left out: "), "None of the others could be read either.")
-    members = [Member(str(one.path), one.record, _answer(one)) for one in received if one.record]
+    members = [ExplainedBundle(str(one.path), one.record, _answer(one)) for one in received if one.record]
     if not members and (len(received) != 2 or not all(one.has_cli for one in received)):
         return _explanation(_of_texts(received), warnings=warnings[:_MAX_WARNINGS])
     if len(received) == 1:
@@ -74,7 +74,7 @@ def explain_all(paths: Sequence[Path]) -> Explanation:
     return _explanation(whole or answer, first.bundles[0], first.differences, [group for group, _ in grouped], warnings)
 
 
-def _of_whole_job(members: Sequence[Member], warnings: list[str]) -> Answer | None:
+def _of_whole_job(members: Sequence[ExplainedBundle], warnings: list[str]) -> Answer | None:
     """None unless all are looks at the ranks of one job, and nothing else has gone wrong in any."""
     looks = [look for member in members if is_about_program(member.answer) and (look := nodes.node_look(member.record))]
     if len(looks) < max(len(members), 2) or not any(member.answer.stuck for member in members):
@@ -85,7 +85,7 @@ def _of_whole_job(members: Sequence[Member], warnings: list[str]) -> Answer | No
     return diagnose(merged_record(looks), default_settings())
 
 
-def _with_rank(member: Member) -> Answer:
+def _with_rank(member: ExplainedBundle) -> Answer:
     rank, answer = member.record.host.rank, member.answer
     return (
         replace(answer, summary=f"rank {rank.rank} of {rank.size}: {answer.summary}")

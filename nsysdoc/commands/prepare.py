@@ -10,7 +10,7 @@ from msgspec.structs import replace
 from nsysdoc.commands.typed import Typed, read_command
 from nsysdoc.errors import UsageError
 from nsysdoc.host import facts, folders, installs
-from nsysdoc.model.command import Command, Outer
+from nsysdoc.model.command import Command, StartingCommand
 from nsysdoc.model.record import Output, Record, Source
 from nsysdoc.model.server import Script
 from nsysdoc.nsys import flags
@@ -33,11 +33,11 @@ def record_of(source: Source, typed: Typed, server: Script | None = None) -> Rec
 
 def record_of_outer(words: Sequence[str], environment: Mapping[str, str]) -> Record:
     """For `watch`, before any nsys has been seen."""
-    command = Command("", app=tuple(words), outer=Outer(tuple(words)))
+    command = Command("", app=tuple(words), outer=StartingCommand(tuple(words)))
     return Record(Source.WATCH, command, facts.quick_facts("", environment))
 
 
-def record_of_inner(record: Record, call: NsysCall) -> Record:
+def record_of_started_nsys(record: Record, call: NsysCall) -> Record:
     """`record` is of a command that has made this call of nsys. The result is about that call."""
     assert record.command.outer
     outer = replace(record.command.outer, folder=call.folder, by_path=call.by_path)
@@ -50,7 +50,7 @@ def record_of_inner(record: Record, call: NsysCall) -> Record:
 def as_outer(record: Record) -> Record:
     """The same words, taken for a command that starts nsys itself."""
     command = record.command
-    return replace(record, command=replace(command, outer=Outer(command.app, command.assignments)))
+    return replace(record, command=replace(command, outer=StartingCommand(command.app, command.assignments)))
 
 
 def seems_to_start_nsys(typed: Typed) -> bool:

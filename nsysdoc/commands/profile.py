@@ -5,7 +5,8 @@ from typing import TYPE_CHECKING
 
 from msgspec.structs import replace
 
-from nsysdoc.commands.guarded import NO_REPORT, STALLED, Watching, end_job, ended_by_us
+from nsysdoc.commands.guarded import NO_REPORT, STALLED, Watching, end_job, ended_by_us, has_crashed
+from nsysdoc.config import Settings
 from nsysdoc.host import folders, installs, reports
 from nsysdoc.model.command import Changes, Command
 from nsysdoc.model.process import Role, fatal_signal, signal_name
@@ -55,6 +56,26 @@ def exit_code(trial: Trial) -> int:
         return trial.serving.failure.exit_code or NO_REPORT
     has_report = trial.report is not None and trial.report.state in (ReportState.GOOD, ReportState.ELSEWHERE)
     return trial.exit_code or (0 if has_report else NO_REPORT)
+
+
+def is_troubled(trial: Trial) -> bool:
+    report = trial.report
+    unsound = bool(report and (report.state is not ReportState.GOOD or not report.complete))
+    # Without a session, as after a usage error or a listing, nsys has said all there is to say.
+    had_session = trial.app_started or bool(trial.log.milestones[1:] or trial.log.errors)
+    unserved = trial.serving and trial.serving.failure
+    complaints = trial.stall or trial.log.exec_error or trial.log.importer_said or unserved or trial.death
+    stood_still = trial.cut_short and trial.standstill
+    return bool(complaints or stood_still or has_crashed(trial)) or (had_session and unsound)
+
+
+def has_news(record: Record, settings: Settings) -> bool:
+    """False where nsys refused to start the app, has said why, and no rule knows more."""
+    from nsysdoc.experiment.history import History
+
+    trial = record.trials[0]
+    refused = bool(trial.exit_code) and not trial.app_started and not trial.cut_short
+    return not refused or bool(History(record, settings).matches(trial))
 
 
 def _next_attempt(record: Record, watching: Watching) -> Changes | None:
@@ -194,8 +215,8 @@ def _opened(trial: Trial, job: Job, session: NsysSession, watching: Watching) ->
     if not (doubted and trial.report and watching.scratch and line.traces_cuda(command, watching.settings)):
         return trial
     from nsysdoc.run.contents import look_inside
-    from nsysdoc.trace.completeness import Watched
+    from nsysdoc.trace.completeness import SeenOfRun
 
     nsys, wake = installs.full_path(command.nsys, job.environment), watching.front.fd
-    watched = Watched(doubted, forked=last.cuda_forked, killed=doubted.difference(last.cuda_forked))
+    watched = SeenOfRun(doubted, forked=last.cuda_forked, killed=doubted.difference(last.cuda_forked))
     return replace(trial, report=look_inside(trial.report, nsys, job.environment, watched, watching.scratch, wake))

@@ -34,7 +34,7 @@ _OBSERVED_RUNS = 10  # the default budget has room for so many runs of the lengt
 
 
 @dataclass(frozen=True)
-class Request:
+class DiagnoseRequest:
     command: Sequence[str]
     nsys: str | None = None
     config: Path | None = None
@@ -66,7 +66,7 @@ class Prepared:
     may_be_outer: bool
 
 
-def prepare(request: Request, listener: Listener, *, dry_run: bool = False) -> Prepared:
+def prepare(request: DiagnoseRequest, listener: Listener, *, dry_run: bool = False) -> Prepared:
     settings, preset = settings_with(request.config), request.preset
     typed = with_program(Source.DIAGNOSE, read_typed(request.command, request.nsys, ask_flags=True if preset else None))
     typed = with_preset(typed, preset, listener) if preset else typed
@@ -87,7 +87,9 @@ def promise(scope: Scope) -> str:
     )
 
 
-def carry_out(request: Request, packing: Packing | None, listener: Listener, interrupts: Interrupts) -> Diagnosis:
+def carry_out(
+    request: DiagnoseRequest, packing: Packing | None, listener: Listener, interrupts: Interrupts
+) -> Diagnosis:
     start = prepare(request, listener)
     settings, told = start.settings, _Narrator(start.settings, listener)
     listener(promise(start.scope))

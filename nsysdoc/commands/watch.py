@@ -6,7 +6,7 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from nsysdoc.commands.guarded import NO_REPORT, STALLED, Watching, end_job, ended_by_us, has_crashed
-from nsysdoc.commands.prepare import record_of_inner
+from nsysdoc.commands.prepare import record_of_started_nsys
 from nsysdoc.model.record import Record
 from nsysdoc.model.recording import Recording
 from nsysdoc.model.trial import Plan, Purpose, ReportState, Trial
@@ -64,4 +64,6 @@ def _about(record: Record, trial: Trial, subject: SessionResult | None) -> Recor
     if not subject:
         return replace(record, trials=(trial,))
     outside = tuple((f"{name}={value}",) for name, value in record.host.environment.items())
-    return replace(record_of_inner(record, subject.session.call), trials=(replace(trial, secret_sources=outside),))
+    return replace(
+        record_of_started_nsys(record, subject.session.call), trials=(replace(trial, secret_sources=outside),)
+    )

@@ -24,9 +24,9 @@ def suspects(history: History, fault: Trial, flags_matter: bool) -> Iterator[Cha
     in_app, missing = bool(phase and phase.in_app), changes.additions(record, settings)
     yield changes.pointed_to((*libraries, *variables, *missing) if in_app else (*shields, *missing), fault)
     if in_app:  # each trial is a run of the user's app, so the groups are few
-        yield from (spare, (*libraries, *variables), (*shields, *changes.process_state(record), *missing))
+        yield from ((*changes.process_state(record), *missing), spare, (*libraries, *variables), shields)
     else:
-        yield from (shields, spare, (*changes.process_state(record), *missing), libraries, variables)
+        yield from (shields, (*changes.process_state(record), *missing), spare, libraries, variables)
     if flags_matter:
         yield from ((added,) for added in changes.added_tracers(record, settings))
     yield (*changes.private_tmpdir(record), *changes.process_state(record), *spare, *libraries, *variables)

@@ -59,21 +59,21 @@ def _traits(record: Record) -> Iterator[Trait]:
             yield Trait(f"{name} set", PRESENT, weight) if value == "<masked>" else Trait(name, value, weight)
 
 
-class Member(NamedTuple):
+class ExplainedBundle(NamedTuple):
     name: str
     record: Record
     answer: Answer
 
 
-def groups(members: Sequence[Member]) -> list[tuple[Group, Answer]]:
+def groups(members: Sequence[ExplainedBundle]) -> list[tuple[Group, Answer]]:
     """The odd ones first. The others are those that were healthy, or failing that the most common outcome."""
-    by_outcome: dict[object, list[Member]] = {}
+    by_outcome: dict[object, list[ExplainedBundle]] = {}
     for member in members:
         answer = member.answer
         cause = answer.findings[0].id if answer.findings and answer.verdict is not Verdict.HEALTHY else ""
         by_outcome.setdefault((answer.verdict, answer.phase, cause), []).append(member)
 
-    def oddness(group: list[Member]) -> tuple[bool, int, int]:
+    def oddness(group: list[ExplainedBundle]) -> tuple[bool, int, int]:
         answer = group[0].answer
         # Ranks that hang in the app, or were ended there, were likely just waiting for one that failed sooner.
         return answer.verdict is Verdict.HEALTHY, len(group), answer.phase.rank if answer.phase else 9
@@ -83,7 +83,7 @@ def groups(members: Sequence[Member]) -> list[tuple[Group, Answer]]:
     return [(_group(group, usual), group[0].answer) for group in (*odd, usual)]
 
 
-def _group(group: list[Member], usual: list[Member]) -> Group:
+def _group(group: list[ExplainedBundle], usual: list[ExplainedBundle]) -> Group:
     answer = group[0].answer
     ranks = sorted(member.record.host.rank.rank for member in group if member.record.host.rank)
     who = f"rank{'s' * (len(ranks) > 1)} {spans(ranks)}"

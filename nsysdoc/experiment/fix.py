@@ -1,5 +1,7 @@
 """The line to paste, and how far it can be trusted."""
 
+from msgspec.structs import replace
+
 from nsysdoc.experiment import claims, wording
 from nsysdoc.experiment.conclusions import FEW, Conclusions
 from nsysdoc.experiment.history import FINAL_DOUBT, History
@@ -66,7 +68,13 @@ def _untried(history: History) -> Fix | None:
 def _fix(history: History, cure: Changes, verified: bool, note: str) -> Fix:
     loses = dict.fromkeys(changes.price(change, history.settings).loses for change in cure if _is_loss(change, cure))
     plan, outer = Plan(Purpose.VERIFY, cure), history.record.command.outer
-    if outer and not outer.by_path:
+    if outer and not outer.by_path and verified:
+        loses |= {
+            changes.price(replace(one, edit=Edit.DROP), history.settings).loses: None
+            for one in cure
+            if one.edit is Edit.HIDE
+        }
+    elif outer and not outer.by_path:
         note += ", as that does not take nsys from PATH and a second run would write its reports again"
     if keep := lasting(history.record, plan, history.settings):
         note += f"{FOR_GOOD}{keep}"

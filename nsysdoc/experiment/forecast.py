@@ -8,6 +8,7 @@ from nsysdoc.experiment.lookup import FEW_RUNS, Scope, Trials
 from nsysdoc.experiment.outcome import needs_control
 from nsysdoc.model.command import Change, Edit
 from nsysdoc.model.record import Record
+from nsysdoc.model.terms import Verdict
 from nsysdoc.model.trial import Plan, Purpose
 from nsysdoc.nsys import changes, flags
 
@@ -29,7 +30,7 @@ def outlook(record: Record, settings: Settings, scope: Scope) -> tuple[float, li
     """After a first trial that went wrong: about how many seconds the search will take, and its trials in words."""
     history = History(record, settings)
     first = history.subject
-    if history.outcome(first).good or not first.app_started:
+    if history.outcome(first).good or history.outcome(first).verdict is Verdict.INCONCLUSIVE or not first.app_started:
         return 0.0, []
     remedies = [changes.describe(remedy) for match in history.matches(first) for remedy in match.remedies]
     control = ["your program without nsys"] * needs_control(record, first)

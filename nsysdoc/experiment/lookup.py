@@ -13,6 +13,7 @@ from nsysdoc.model.command import Changes, Edit
 from nsysdoc.model.failure import CRASH_SIGNALS
 from nsysdoc.model.stacks import Obstacle
 from nsysdoc.model.trial import Plan, Purpose, Trial
+from nsysdoc.nsys.shown import is_of_environment
 
 FEW_RUNS = 8  # of the user's program. Beyond these, a steady fault that has its cure is not looked into any further
 
@@ -42,7 +43,7 @@ class Trials:
         runs = self.history.runs(plan)
         if index < len(runs):
             return runs[index]
-        if not plan.stand_in and self.runs_left() < 1:
+        if not plan.stand_in and self.runs_left() < 1 and not self._needs_no_shim(plan):
             raise OutOfRuns
         raise Missing(self.timed(plan))
 
@@ -50,6 +51,20 @@ class Trials:
         outer = self.history.record.command.outer
         alone = (self._scope.collective or (outer and not outer.by_path)) and self.history.record.trials
         return 0 if alone or self.history.cannot_run_again else self._scope.max_runs - self.history.app_runs
+
+    def _needs_no_shim(self, plan: Plan) -> bool:
+        """A script that calls nsys by its path can still be given another environment, if no report is at stake."""
+        record, first = self.history.record, self.history.record.trials[0]
+        has_runs = (
+            not (self._scope.collective or self.history.cannot_run_again)
+            and self.history.app_runs < self._scope.max_runs
+        )
+        has_report = first.report is not None and first.report.size > 0
+        return (
+            bool(record.command.outer and has_runs and not has_report)
+            and plan.purpose is Purpose.VERIFY
+            and is_of_environment(plan.changes)
+        )
 
     def timed(self, plan: Plan) -> Plan:
         seen = [trial.standstill for trial in self.history.record.trials if trial.standstill]
@@ -63,7 +78,12 @@ class Trials:
         )
         limits, opens_stacks = timeouts.limits_for(self.history, plan), refused or has_tasks
         return replace(
-            plan, limits=limits, brief=bool(early), opens_stacks=opens_stacks, holds_crashes=self._wants_stack(plan)
+            plan,
+            limits=limits,
+            brief=bool(early),
+            opens_stacks=opens_stacks,
+            known_place=timeouts.known_place(self.history, plan),
+            holds_crashes=self._wants_stack(plan),
         )
 
     def _wants_stack(self, plan: Plan) -> bool:

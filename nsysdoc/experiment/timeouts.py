@@ -1,5 +1,7 @@
 """Time limits that follow from measured runs. A first trial gets the configured ones; later ones can be shorter."""
 
+import re
+
 from nsysdoc.experiment.history import History
 from nsysdoc.experiment.outcome import SLOWDOWN, reached_its_goal
 from nsysdoc.faults.core.catalog import stall_kind
@@ -7,6 +9,7 @@ from nsysdoc.faults.core.family import SHORTEST_LIMIT, Retry
 from nsysdoc.model.terms import Phase
 from nsysdoc.model.trial import Plan, StopReason, Trial
 
+_COMPARED_LINES = 8
 _SAME_PLACE = 0.7  # seconds; a sound nsys is never idle for so long as it starts
 _LIMIT_OF = {StopReason.WAITING: "quiet", StopReason.QUIET: "quiet", StopReason.BUSY: "busy"}
 
@@ -18,7 +21,9 @@ def limits_for(history: History, plan: Plan) -> tuple[tuple[str, float], ...]:
     if plan.is_control:
         return tuple((name, round(value, 1)) for name, value in _for_control(fault).items())
     wanted = _for_retry(history, fault)
-    if plan.stand_in and fault.stall and fault.stall.phase.before_app:  # it need only come to stand at the same place
+    if (
+        fault.stall and fault.stall.phase.before_app and (plan.stand_in or history.times_seen(fault) > 1)
+    ):  # it need only come to stand at the same place
         others = max(fault.stall.at - fault.stall.held, _SAME_PLACE)
         wanted |= dict.fromkeys(("startup_idle", "helper", "lock") if others < 2 else (), others)
     if not fault.app_started:
@@ -26,6 +31,15 @@ def limits_for(history: History, plan: Plan) -> tuple[tuple[str, float], ...]:
     elif fault.stop_reason is None:
         wanted["busy"] = max(limits.verify, 2 * fault.seconds)
     return tuple((name, round(value, 1)) for name, value in wanted.items() if value < getattr(limits, name))
+
+
+def known_place(history: History, plan: Plan) -> tuple[int, ...]:
+    """A trial that stands where its fault stood need not stand there as long. A control that ends sets the limits."""
+    fault = history.record.trials[plan.against - 1] if plan.against and not plan.is_control else None
+    if not (fault and fault.stall and fault.standstill) or (history.control and reached_its_goal(history.control)):
+        return ()
+    frames = (frame for place in fault.standstill.places[:1] for frame in place.stack)
+    return tuple(int(found[1]) for frame in frames if (found := re.search(r":(\d+)\)$", frame)))[:_COMPARED_LINES]
 
 
 def _for_retry(history: History, fault: Trial) -> dict[str, float]:

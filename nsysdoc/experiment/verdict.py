@@ -52,6 +52,7 @@ def diagnose(record: Record, settings: Settings) -> Answer:
         stack_words.context(standstill) if standstill else {},
         tuple(stuck_groups(Standstill(standstill.seconds if standstill else 0.0, history.subject.leads))),
         as_crash(first) if (first := seen.first_failure) else None,
+        tuple(dict.fromkeys(path for trial in record.trials for path in trial.kept_reports)),
     )
 
 

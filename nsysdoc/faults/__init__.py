@@ -2,3 +2,39 @@
 
 A file here is found by itself; `core` holds what the families are declared with, and what applies them.
 """
+
+# Of two families that fit, the earlier is the more telling. One that is not listed stands at the star.
+ORDER = (
+    "command_line",
+    "session_state",
+    "sigchld",
+    "loopback",
+    "helpers",
+    "folders",
+    "lost_processes",
+    "sessions",
+    "file_locks",
+    "libraries",
+    "gil",
+    "rendezvous",
+    "forks",
+    "gone",
+    "gpu_data",
+    "tasks",
+    "timed_out",
+    "kernels",
+    "known_issues",
+    "sockets",
+    "outliving",
+    "*",
+    "crash",
+    "program",
+    "server",
+    "stuck",
+    "importer",
+    "report",
+    "output_path",
+    "window",
+    "container",
+    "standstill",
+)

@@ -15,7 +15,6 @@ from nsysdoc.nsys import flags, line
 from nsysdoc.nsys.shown import is_rays
 
 family = Family(
-    10,
     [
         "unrecognised option",
         "option is ambiguous",

@@ -12,7 +12,7 @@ from nsysdoc.model.terms import Verdict
 from nsysdoc.model.units import size
 
 _PERF = "perf_event_open syscall available: "
-family = Family(120, [f"{_PERF}Fail"])
+family = Family([f"{_PERF}Fail"])
 _FLOORS = {"nofile": 256, "nproc": 64, "as": 8 << 30, "fsize": 1 << 30}
 _MEMORY_FLOOR = 1 << 30
 _THREADS_CURE = (

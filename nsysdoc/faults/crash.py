@@ -9,7 +9,7 @@ from nsysdoc.model.failure import CRASH_SIGNALS
 from nsysdoc.model.terms import Verdict
 from nsysdoc.model.units import size
 
-family = Family(74, list(NSYS_LIBRARIES), needs_nsys=False)
+family = Family(list(NSYS_LIBRARIES), needs_nsys=False)
 
 
 def advice_on(first: FirstFailure) -> str:

@@ -16,7 +16,7 @@ _CACHES = {
     "triton/": "TRITON_CACHE_DIR",
     "torch/utils/cpp_extension.py": "TORCH_EXTENSIONS_DIR",
 }
-family = Family(60, [*_CACHES, *_CACHES.values()], needs_nsys=False)
+family = Family([*_CACHES, *_CACHES.values()], needs_nsys=False)
 
 
 def _lock(seen: Evidence) -> tuple[str, Channel] | None:

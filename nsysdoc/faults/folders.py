@@ -10,7 +10,7 @@ from nsysdoc.model.record import Folder, Host
 from nsysdoc.model.terms import Phase, Verdict
 from nsysdoc.model.units import size
 
-family = Family(50, ["Failed", "Cannot"])
+family = Family(["Failed", "Cannot"])
 _CRAMPED, _ROOMY = 4 << 20, 1 << 30
 
 

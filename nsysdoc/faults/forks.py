@@ -16,7 +16,7 @@ _POOLS = {
     "xla": "JAX",
 }
 _NO_POOL = {"OpenMP": ("OMP_NUM_THREADS", "1"), "tokenizers": ("TOKENIZERS_PARALLELISM", "false")}
-family = Family(63, list(_POOLS), needs_nsys=False)
+family = Family(list(_POOLS), needs_nsys=False)
 
 
 @family.cause_of_hang(

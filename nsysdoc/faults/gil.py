@@ -5,7 +5,7 @@ from nsysdoc.faults.core.family import Family
 from nsysdoc.model.stacks import Activity
 from nsysdoc.stuck import wording
 
-family = Family(61, needs_nsys=False)
+family = Family(needs_nsys=False)
 
 
 @family.cause_of_hang(

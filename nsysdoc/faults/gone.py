@@ -6,7 +6,7 @@ from nsysdoc.model.stacks import Activity, Place
 from nsysdoc.model.units import size
 from nsysdoc.stuck import wording
 
-family = Family(64, needs_nsys=False)
+family = Family(needs_nsys=False)
 _LITTLE = 128 << 20  # of shared memory
 
 

@@ -14,7 +14,7 @@ from nsysdoc.model.terms import Verdict
 from nsysdoc.model.trial import Trial
 from nsysdoc.nsys import presets
 
-family = Family(65)
+family = Family()
 _FLUSH_SECONDS = 3.0
 
 family.rule_for_text(

@@ -11,7 +11,7 @@ from nsysdoc.model.process import Process, Role, Sample
 from nsysdoc.model.terms import Verdict
 from nsysdoc.nsys import line
 
-family = Family(40)
+family = Family()
 HELPER = family.stall("helper", retry_limits=lambda retry: {"helper": SHORTEST_LIMIT})
 CALLBACK = family.stall("callback", work_goes_on=True)
 family.log_hints["Embedded Python Version"] = "Next, nsys runs df and loads NVML; one of them may not have returned"

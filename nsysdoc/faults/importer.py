@@ -13,7 +13,7 @@ from nsysdoc.model.terms import Verdict
 from nsysdoc.model.trial import ReportState
 from nsysdoc.nsys import changes, output
 
-family = Family(85, ["No space left on device", "Disk quota exceeded", "Wrong event order", "ConvertGpuTicksToSyncNs"])
+family = Family(["No space left on device", "Disk quota exceeded", "Wrong event order", "ConvertGpuTicksToSyncNs"])
 _STRUCTURE = re.compile(r"Throw in function|Dynamic exception type|[{}]\s*$|^\s*(Type|Status): |^\*+ Analysis failed")
 _WRAPPING = re.compile(r'^\s*Value: "|"\s*$')
 _CLOCK = "ConvertGpuTicksToSyncNs"

@@ -6,7 +6,7 @@ from nsysdoc.model.stacks import Activity
 from nsysdoc.model.trial import Purpose
 from nsysdoc.stuck import wording
 
-family = Family(67, needs_nsys=False)
+family = Family(needs_nsys=False)
 
 
 @family.cause_of_hang(

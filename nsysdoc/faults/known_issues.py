@@ -16,7 +16,7 @@ from nsysdoc.model.terms import Phase, Verdict
 from nsysdoc.nsys import line
 
 _LOAD_ORDER = "runtime does not come first in initial library list"
-family = Family(68, [_LOAD_ORDER, "LeakSanitizer", "libdarshan"])
+family = Family([_LOAD_ORDER, "LeakSanitizer", "libdarshan"])
 _IN_APP = {"verdicts": [Verdict.CRASH, Verdict.FAILURE], "phases": [Phase.APP_RUN]}
 
 

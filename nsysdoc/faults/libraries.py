@@ -13,7 +13,7 @@ from nsysdoc.model.terms import Phase, Verdict
 from nsysdoc.nsys import changes, line
 
 _ALLOCATORS = ("jemalloc", "tcmalloc", "mimalloc")
-family = Family(60, ["Failed to probe the process", *(f"lib{name}.so" for name in _ALLOCATORS), *line.LIST_VARIABLES])
+family = Family(["Failed to probe the process", *(f"lib{name}.so" for name in _ALLOCATORS), *line.LIST_VARIABLES])
 _TEST_IT = "Often harmless. If nsys hangs, `nsysdoc diagnose` tests each one."
 
 

@@ -10,7 +10,7 @@ from nsysdoc.model.record import Host
 from nsysdoc.model.terms import Phase, Verdict
 from nsysdoc.nsys import changes
 
-family = Family(25)
+family = Family()
 LOOPBACK = family.stall("loopback")
 family.log_hints["Connect to agent tcp|Connecting to 127|Set connect timeout"] = "Loopback may be down or firewalled"
 

@@ -11,7 +11,7 @@ from nsysdoc.model.process import Role, signal_name
 from nsysdoc.model.terms import Phase, Verdict
 from nsysdoc.nsys import changes, false_starts
 
-family = Family(55, [*false_starts.MESSAGES, "nsys-launcher", "--start-agent", "--session-name"])
+family = Family([*false_starts.MESSAGES, "nsys-launcher", "--start-agent", "--session-name"])
 LAUNCHER_DIED = family.stall("launcher-died", needs_nsys=True, work_goes_on=True)
 NSYS_STOPPED = family.stall("nsys-stopped", needs_nsys=True, work_goes_on=True)
 _NAMES = {Role.CLI: "nsys", Role.AGENT: "nsys's agent", Role.LAUNCHER: "nsys-launcher", Role.TEE: "nsys-tee"}

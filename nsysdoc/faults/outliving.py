@@ -12,7 +12,7 @@ from nsysdoc.model.terms import Phase, Verdict, Wait
 from nsysdoc.nsys import layout, line
 from nsysdoc.stuck.waits import CLOSED_WAITS
 
-family = Family(70, ["[NSys", "CUPTI"])
+family = Family(["[NSys", "CUPTI"])
 INJECTED_THREADS = family.stall("injected-threads", needs_nsys=True)
 ORPHANS = family.stall("orphans", needs_nsys=True, retry_limits=lambda retry: {"busy_orphans": retry.limits.orphans})
 _NO_THREADS = tuple(Change(Edit.UNTRACE, name) for name in ("opengl", "osrt", "nvtx"))  # each of these starts some

@@ -13,7 +13,7 @@ from nsysdoc.model.terms import Verdict
 from nsysdoc.model.trial import ReportState
 from nsysdoc.nsys import launchers, output
 
-family = Family(100)
+family = Family()
 
 
 @family.rule(

@@ -8,7 +8,7 @@ from nsysdoc.model.process import fatal_signal
 from nsysdoc.model.terms import Verdict
 from nsysdoc.stuck import wording
 
-family = Family(75, needs_nsys=False)
+family = Family(needs_nsys=False)
 
 
 @family.rule(

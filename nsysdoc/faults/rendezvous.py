@@ -6,7 +6,7 @@ from nsysdoc.model.stacks import Activity
 from nsysdoc.model.units import spans
 from nsysdoc.stuck import wording
 
-family = Family(62, needs_nsys=False)
+family = Family(needs_nsys=False)
 
 
 @family.cause_of_hang(

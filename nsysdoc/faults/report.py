@@ -11,7 +11,7 @@ from nsysdoc.model.process import Role
 from nsysdoc.model.terms import Phase, Verdict
 from nsysdoc.model.trial import ReportState
 
-family = Family(90, ["DEBUGINFOD_URLS"])
+family = Family(["DEBUGINFOD_URLS"])
 NETWORK = family.stall("network")
 
 

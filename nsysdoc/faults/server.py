@@ -16,7 +16,7 @@ from nsysdoc.nsys import presets
 from nsysdoc.stuck.progress import MIN_LOOKS
 from nsysdoc.stuck.waits import End
 
-family = Family(78, needs_nsys=False)
+family = Family(needs_nsys=False)
 _ANY = [*FAULTS, Verdict.INCONCLUSIVE, Verdict.APP_PROBLEM]
 _WRONG_REQUEST = (401, 403, 404, 405, *range(300, 400))
 

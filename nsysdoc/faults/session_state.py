@@ -12,7 +12,7 @@ from nsysdoc.model.comparison import PRESENT
 from nsysdoc.model.record import Host
 from nsysdoc.nsys import layout
 
-family = Family(15, [layout.LOCK_NAME])
+family = Family([layout.LOCK_NAME])
 LOCK_WAIT, LOCK_KEPT = family.stall("lock-wait"), family.stall("lock-kept")
 family.log_hints["Getting session manager file lock"] = (
     "Another process may hold nsys's lock, or its state file is damaged"

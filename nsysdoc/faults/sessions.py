@@ -8,7 +8,7 @@ from nsysdoc.model.terms import Verdict
 from nsysdoc.nsys import layout
 
 _REFUSED = "Configuring is not allowed"
-family = Family(56, [_REFUSED])
+family = Family([_REFUSED])
 
 
 def _listed(seen: Evidence) -> Listed | None:

@@ -12,7 +12,7 @@ from nsysdoc.model.terms import Confidence, Finding, Phase
 from nsysdoc.nsys import changes, layout
 from nsysdoc.nsys.log import LogReader
 
-family = Family(20, ["libnvidia-ml"])
+family = Family(["libnvidia-ml"])
 LOST_SIGNAL = family.stall("lost-signal")
 family.log_hints[r"Launch agent with|Agent start command"] = (
     "nsys may have lost SIGCHLD, so that its on_exit handler never ran, or its agent may be stuck"

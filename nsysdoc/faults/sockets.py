@@ -6,7 +6,7 @@ from nsysdoc.model.stacks import Activity, ChannelKind
 from nsysdoc.model.units import size
 from nsysdoc.stuck import wording
 
-family = Family(69, needs_nsys=False)
+family = Family(needs_nsys=False)
 
 
 @family.cause_of_hang(

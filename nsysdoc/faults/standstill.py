@@ -7,7 +7,7 @@ from nsysdoc.faults.core.moment import Moment
 from nsysdoc.faults.helpers import helpers_of
 from nsysdoc.model.process import Role
 
-family = Family(1000)
+family = Family()
 
 
 def _stage(retry: Retry) -> str:

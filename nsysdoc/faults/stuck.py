@@ -9,10 +9,11 @@ from nsysdoc.model.stacks import Activity, Standstill
 from nsysdoc.model.terms import Phase, Verdict, Wait
 from nsysdoc.model.trial import StopReason
 from nsysdoc.stuck import names, wording
+from nsysdoc.stuck.activity import SeenThread
 from nsysdoc.stuck.progress import MIN_LOOKS
 from nsysdoc.stuck.waits import CLOSED_WAITS, End
 
-family = Family(80, names.all_words(), needs_nsys=False)
+family = Family(names.all_words(), needs_nsys=False)
 _SLOWDOWN = 3.0
 
 
@@ -81,6 +82,13 @@ def stands_still(now: Moment) -> Iterator[Condition]:
         # It is known to have lasted only up to the latest look.
         since = now.sample.at - still.seconds
         yield Condition(meaning, getattr(now.limits, limit), proven=meaning == DEADLOCK, since=since)
+        place = now.criteria.known_place
+        if meaning == STUCK and place and any(_lines(thread)[: len(place)] == place for thread in still.threads):
+            yield Condition(STUCK, SHORTEST_LIMIT, since=since)
+
+
+def _lines(thread: SeenThread) -> tuple[int, ...]:
+    return tuple(frame.line for frame in thread.now.frames)
 
 
 @family.in_program

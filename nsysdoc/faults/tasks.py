@@ -5,7 +5,7 @@ from nsysdoc.faults.core.family import Family
 from nsysdoc.model.terms import Verdict
 from nsysdoc.stuck import wording
 
-family = Family(66, needs_nsys=False)
+family = Family(needs_nsys=False)
 
 
 @family.cause_of_hang(

@@ -4,7 +4,7 @@ from nsysdoc.faults.core.evidence import Evidence, Sign
 from nsysdoc.faults.core.family import Family
 from nsysdoc.model.terms import Verdict
 
-family = Family(66, needs_nsys=False)
+family = Family(needs_nsys=False)
 TITLE = "A collective timed out: {what}"
 
 

@@ -13,7 +13,7 @@ from nsysdoc.model.terms import Verdict
 from nsysdoc.model.trial import NamedRange, ReportState, StopReason, Trial
 from nsysdoc.nsys import flags, line
 
-family = Family(110)
+family = Family()
 # nsys matches only registered strings by default, and PyTorch's ranges are not.
 _ANY_STRING = Change(Edit.APP_VARIABLE, "NSYS_NVTX_PROFILER_REGISTER_ONLY", "0")
 

@@ -13,7 +13,7 @@ import signal
 import time
 from collections.abc import Callable
 
-from nsysdoc.host.native_main import DETACH, SEIZE, Thread, ptrace, registers_of, with_stack
+from nsysdoc.host.native_main import DETACH, SEIZE, StackCopy, ptrace, registers_of, with_stack
 
 _CONTINUE, _SIGNAL_INFO, _LISTEN = 7, 0x4202, 0x4208
 _FOLLOW_ALL = 0x02 | 0x04 | 0x08 | 0x10  # fork, vfork, clone and exec
@@ -32,7 +32,7 @@ class CrashHolder:
         self._traced: set[int] = set()
         self._held: dict[int, int] = {}  # the signal of each thread
         # A handler that prints a stack then raises the signal again. What counts is where it came first.
-        self._handled: dict[int, tuple[int, Thread, bool]] = {}
+        self._handled: dict[int, tuple[int, StackCopy, bool]] = {}
         self._until = 0.0
         self.holds = True
 
@@ -64,7 +64,7 @@ class CrashHolder:
             ptrace(_CONTINUE, tid, None, number)
         return True
 
-    def _hold(self, tid: int, number: int, thread: Thread) -> bool:
+    def _hold(self, tid: int, number: int, thread: StackCopy) -> bool:
         fields = dict(re.findall(rb"(?m)^(Tgid|SigCgt|SigIgn):\s*(\w+)", _read(f"/proc/{tid}/status")))
         if len(fields) < 3:
             return False

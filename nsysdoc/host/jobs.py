@@ -8,21 +8,21 @@ from typing import NamedTuple
 import psutil
 
 from nsysdoc.host import live_environment, proc
-from nsysdoc.host.running import Run, run_of
+from nsysdoc.host.running import RunningNsys, run_of
 from nsysdoc.nsys.launchers import rank_by_node, rank_of
 
 
 class RunningJob(NamedTuple):
     pid: int  # of its first process
     roots: list[int]
-    runs: list[Run]  # of nsys, within it
+    runs: list[RunningNsys]  # of nsys, within it
 
     @property
     def is_one_run(self) -> bool:
         return len(self.runs) == 1 and self.pid == self.runs[0].pid
 
 
-def job_of(pid: int, runs: list[Run]) -> RunningJob | None:
+def job_of(pid: int, runs: list[RunningNsys]) -> RunningJob | None:
     """From a rank it goes up to the launcher, and from a worker to its parent; but never to an ancestor of our own."""
     with contextlib.suppress(psutil.Error, OverflowError, ValueError):
         run = run_of(pid, runs)
@@ -40,7 +40,7 @@ def job_of(pid: int, runs: list[Run]) -> RunningJob | None:
     return None
 
 
-def ranked_jobs(runs: list[Run]) -> list[RunningJob]:
+def ranked_jobs(runs: list[RunningNsys]) -> list[RunningJob]:
     """Those of this user that have ranks here. The launcher that has started nsysdoc may have made it a rank too."""
     ours = {os.getpid(), *(parent.pid for parent in psutil.Process().parents())}
     own_step = _step_of(proc.environment(os.getpid()))

@@ -1,27 +1,12 @@
 """The folders that nsys logs into. `profile` needs this before nsys starts, so it imports little."""
 
-import contextlib
 import os
-import tempfile
 from collections.abc import Mapping
 from pathlib import Path
 
 from nsysdoc.nsys.log_config import config_text
 
-ROOMY = 256 << 20
-
-
-def optional_scratch(environment: Mapping[str, str]) -> Path | None:
-    """For a user's job, which must run even if nothing can be logged."""
-    with contextlib.suppress(OSError):
-        if (space := os.statvfs("/tmp")).f_bavail * space.f_frsize >= ROOMY:
-            return Path(tempfile.mkdtemp(prefix="nsysdoc-", dir="/tmp"))
-    from nsysdoc.host.folders import spare_folder
-
-    with contextlib.suppress(OSError):
-        if parent := spare_folder(environment):
-            return Path(tempfile.mkdtemp(prefix="nsysdoc-", dir=parent))
-    return None
+ROOMY = 256 << 20  # bytes, for the logs and reports of a run
 
 
 def trial_folder(scratch: Path, number: int) -> Path:

@@ -35,7 +35,7 @@ ptrace = ctypes.CDLL(None, use_errno=True).ptrace
 ptrace.argtypes = (c_long, c_long, c_void_p, c_void_p)
 
 
-class Thread(NamedTuple):
+class StackCopy(NamedTuple):
     pc: int
     registers: dict[int, int]
     stack: bytes
@@ -45,7 +45,7 @@ class Thread(NamedTuple):
         return self.registers[_SP]
 
 
-def _waiting(pid: int, tid: int, memory: int) -> Thread | None:
+def _waiting(pid: int, tid: int, memory: int) -> StackCopy | None:
     def where() -> list[str]:
         with open(f"/proc/{pid}/task/{tid}/syscall") as file:
             return file.read().split()
@@ -54,10 +54,10 @@ def _waiting(pid: int, tid: int, memory: int) -> Thread | None:
         return None
     sp, pc = (int(field, 16) for field in fields[-2:])
     stack = os.pread(memory, _STACK_BYTES, sp)
-    return Thread(pc, {_SP: sp}, stack) if where()[-2:] == fields[-2:] else None
+    return StackCopy(pc, {_SP: sp}, stack) if where()[-2:] == fields[-2:] else None
 
 
-def registers_of(tid: int) -> Thread | None:
+def registers_of(tid: int) -> StackCopy | None:
     """Of a thread that we have stopped, without its stack."""
     words = (c_uint64 * 34)()
     vector = (c_uint64 * 2)(ctypes.addressof(words), ctypes.sizeof(words))
@@ -68,10 +68,10 @@ def registers_of(tid: int) -> Thread | None:
         words[_X86_RESULT] = -_RESTART
         ptrace(_SET, tid, 1, vector)
     registers = dict(enumerate((words[index] for index in _X86_ORDER) if _IS_X86 else words[:32]))
-    return Thread(words[_X86_PC if _IS_X86 else 32], registers, b"")
+    return StackCopy(words[_X86_PC if _IS_X86 else 32], registers, b"")
 
 
-def with_stack(thread: Thread, memory: int) -> Thread:
+def with_stack(thread: StackCopy, memory: int) -> StackCopy:
     """After an overflow, the stack pointer stands beyond what is mapped."""
     for gap in range(0, _STACK_BYTES, 1024):
         with contextlib.suppress(OSError, OverflowError):
@@ -79,7 +79,7 @@ def with_stack(thread: Thread, memory: int) -> Thread:
     return thread
 
 
-def _stopped(tid: int, memory: int) -> Thread | None:
+def _stopped(tid: int, memory: int) -> StackCopy | None:
     if ptrace(SEIZE, tid, None, None):
         return None
     ptrace(_INTERRUPT, tid, None, None)
@@ -92,7 +92,7 @@ def _stopped(tid: int, memory: int) -> Thread | None:
 
 class Unwinder:
     def __init__(self, pid: int) -> None:
-        self._pid, self._thread = pid, Thread(0, {}, b"")
+        self._pid, self._thread = pid, StackCopy(0, {}, b"")
         self._names: dict[int, tuple[str, str]] = {}
         dw = self._dw = ctypes.CDLL("libdw.so.1")
         dw.dwfl_begin.restype = dw.dwfl_addrmodule.restype = c_void_p
@@ -113,13 +113,13 @@ class Unwinder:
         dw.dwfl_report_end(self._session, None, None)
         dw.dwfl_attach_state(self._session, None, pid, self._tables[1], None)
 
-    def frames(self, tid: int, thread: Thread) -> list[tuple[str, str]]:
+    def frames(self, tid: int, thread: StackCopy) -> list[tuple[str, str]]:
         """Each function and its file, innermost first, as far as Python's interpreter or the thread's start."""
         first = self._unwound(tid, thread)
         attempts = (self._unwound(tid, guess) for guess in self._with_frame_pointers(thread))
         return first if _is_whole(first) else next(filter(_is_whole, attempts), first)
 
-    def _with_frame_pointers(self, thread: Thread) -> Iterator[Thread]:
+    def _with_frame_pointers(self, thread: StackCopy) -> Iterator[StackCopy]:
         """/proc does not give that register. It points at a saved one on the stack, beside a return address."""
         sp, words = thread.registers[_SP], struct.unpack_from(f"{min(len(thread.stack) // 8, 4096)}Q", thread.stack)
         pairs = ((sp + 8 * index, words[index], words[index + 1]) for index in range(len(words) - 1))
@@ -127,7 +127,7 @@ class Unwinder:
         for _, (address, _, link) in zip(range(0 if _FP in thread.registers else _MAX_GUESSES), records, strict=False):
             yield thread._replace(registers={_SP: sp, _FP: address} | ({} if _IS_X86 else {_ARM_LINK: link}))
 
-    def _unwound(self, tid: int, thread: Thread) -> list[tuple[str, str]]:
+    def _unwound(self, tid: int, thread: StackCopy) -> list[tuple[str, str]]:
         found: list[tuple[str, str]] = []
 
         def on_frame(frame: int) -> int:
@@ -191,7 +191,7 @@ def _main(pid: int, wanted: list[str]) -> dict[int, list[tuple[str, str]]]:
     copied, _, path = wanted[0].partition(":")
     if path.startswith("/"):
         with open(path, "rb") as file:
-            return {int(copied): unwinder.frames(int(copied), Thread(*marshal.load(file)))}
+            return {int(copied): unwinder.frames(int(copied), StackCopy(*marshal.load(file)))}
     memory = os.open(f"/proc/{pid}/mem", os.O_RDONLY)
     for word in wanted:
         tid, _, how = word.partition(":")

@@ -14,7 +14,7 @@ from nsysdoc.model.record import Listed
 from nsysdoc.nsys import flags, layout
 
 
-class Run(NamedTuple):
+class RunningNsys(NamedTuple):
     cli: int | None  # None for an agent whose CLI is gone
     agents: tuple[int, ...]
     argv: tuple[str, ...]
@@ -30,7 +30,7 @@ class Run(NamedTuple):
         return [*filter(None, [self.cli]), *self.agents]
 
 
-def find_runs() -> list[Run]:
+def find_runs() -> list[RunningNsys]:
     clis, agents = [], {}
     for process in psutil.process_iter(["name", "exe", "cmdline", "uids", "create_time", "ppid"]):
         argv = tuple(process.info["cmdline"] or ())
@@ -47,7 +47,7 @@ def find_runs() -> list[Run]:
     return runs + [_run(agent, None, [agent]) for agent in agents]
 
 
-def run_of(pid: int, runs: list[Run]) -> Run | None:
+def run_of(pid: int, runs: list[RunningNsys]) -> RunningNsys | None:
     """The run that a process belongs to; or the only one below it, if it is a shell or wrapper."""
     with contextlib.suppress(psutil.Error, OverflowError, ValueError):
         process = psutil.Process(pid)
@@ -76,7 +76,7 @@ def _serves(agent: psutil.Process, session: str, cli: psutil.Process) -> bool:
     return layout.serves(session, cli.info["cmdline"], int(inner), environment) and not stale and not elsewhere
 
 
-def listed_sessions(run: Run) -> tuple[Listed, ...]:
+def listed_sessions(run: RunningNsys) -> tuple[Listed, ...]:
     """All that share its TMPDIR. Another user's nsys is that user's program, and is not run."""
     if run.uid != os.getuid() or not run.agents:
         return ()
@@ -87,10 +87,10 @@ def listed_sessions(run: Run) -> tuple[Listed, ...]:
     return layout.listed_sessions(ask([proc.link(f"/proc/{run.pid}/exe"), "sessions", "list"], environment, 1.5).text)
 
 
-def _run(process: psutil.Process, cli: int | None, agents: list[psutil.Process]) -> Run:
+def _run(process: psutil.Process, cli: int | None, agents: list[psutil.Process]) -> RunningNsys:
     stat = proc.stat(process.pid)
     age = time.clock_gettime(time.CLOCK_BOOTTIME) - stat.started if stat else 0.0
-    return Run(
+    return RunningNsys(
         cli,
         tuple(agent.pid for agent in agents),
         tuple(process.info["cmdline"]),

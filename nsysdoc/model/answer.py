@@ -77,6 +77,7 @@ class Answer(msgspec.Struct, frozen=True):
     stuck_context: dict[str, str] = {}  # what the GPU and NCCL say, and what could not be seen
     threads: tuple[Stuck, ...] = ()  # every lead, whatever the verdict
     crash: Crash | None = None
+    reports: tuple[str, ...] = ()  # that a command which starts nsys itself has written, in all runs
 
 
 class CheckStatus(Term):

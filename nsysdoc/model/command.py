@@ -11,7 +11,7 @@ class Flag(Frozen, frozen=True):
     mangled: bool = False  # typed in a way that nsys does not read as this flag
 
 
-class Outer(Frozen, frozen=True):
+class StartingCommand(Frozen, frozen=True):
     """The user's whole command, where that starts nsys itself."""
 
     words: tuple[UserText, ...]
@@ -27,7 +27,7 @@ class Command(Frozen, frozen=True):
     assignments: tuple[UserText, ...] = ()  # NAME=VALUE words in front of the command
     filed: tuple[Flag, ...] = ()  # from --command-file; the command line overrides them
     verb: OwnText = "profile"  # or launch
-    outer: Outer | None = None
+    outer: StartingCommand | None = None
 
     def value(self, name: str, default: str = "") -> str:
         return next((flag.value for flag in (*self.flags, *self.filed) if flag.name == name), default)

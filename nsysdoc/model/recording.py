@@ -31,6 +31,7 @@ class Criteria(Frozen, frozen=True, tag="criteria"):
     awaits_ready: bool = False  # a server that idles has not come up, until it says so
     health_port: int = 0  # where that is asked, if it is on this machine
     by_output: bool = False  # --progress says what progress is
+    known_place: tuple[int, ...] = ()  # the innermost Python lines at which an earlier trial was stuck
 
 
 class Recording(Frozen, frozen=True):

@@ -4,7 +4,7 @@ from nsysdoc.model.terms import Frozen, Term
 from nsysdoc.model.text import UserText
 
 
-class Request(Frozen, frozen=True):
+class HttpRequest(Frozen, frozen=True):
     """A POST to the engine."""
 
     url: UserText
@@ -16,8 +16,8 @@ class Script(Frozen, frozen=True):
     ready: UserText = ""  # a pattern for its output
     warm_up: UserText = ""  # this and `load` are shell lines
     load: UserText = ""
-    start: Request | None = None  # these open and close the capture range
-    stop: Request | None = None
+    start: HttpRequest | None = None  # these open and close the capture range
+    stop: HttpRequest | None = None
 
     @property
     def sends_requests(self) -> bool:
@@ -31,7 +31,7 @@ class Stage(Term):
     DONE = "done"
 
 
-class Failure(Frozen, frozen=True):
+class FailedStep(Frozen, frozen=True):
     exit_code: int  # 0 for a request that the engine refused
     said: UserText = ""
 
@@ -41,7 +41,7 @@ class Serving(Frozen, frozen=True):
     status: int = 0  # of the latest answer from the health URL
     health: UserText = ""  # that answer in words, or why there was none
     unanswered: float = 0.0  # for how long the stage's command has waited on a connection, and received nothing
-    failure: Failure | None = None  # the stage has ended so
+    failure: FailedStep | None = None  # the stage has ended so
 
     @property
     def is_asking(self) -> bool:

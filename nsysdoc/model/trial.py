@@ -42,6 +42,7 @@ class Plan(Frozen, frozen=True):
     row: OwnText = ""  # its name in NVIDIA's ladder
     brief: bool = False  # it is ended once the stand-in has started
     opens_stacks: bool = False  # its Pythons let nsysdoc read them and their tasks, as an earlier trial needed
+    known_place: tuple[int, ...] = ()  # as in Criteria
     holds_crashes: bool = False  # a thread that crashes is held until its stack has been read
 
     @property
@@ -172,6 +173,7 @@ class Trial(Frozen, frozen=True):
     spans: tuple[Span, ...] = ()
     log: LogFacts = LogFacts()
     report: Report | None = None
+    kept_reports: tuple[UserText, ...] = ()  # of a command that starts nsys itself, and has written them where it says
     output: UserText = ""  # the end of what was printed
     quiet_stderr: bool = False  # all of that went to stdout
     stacks: UserText = ""  # only in format 1: what py-spy and gdb printed

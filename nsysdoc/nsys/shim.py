@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 
 from msgspec.structs import replace as with_fields
 
-from nsysdoc.model.command import Changes, Command, Flag, Outer
+from nsysdoc.model.command import Changes, Command, Flag, StartingCommand
 from nsysdoc.nsys import flags, line
 
 PLACE = "bin/nsys"  # within the line's own folder
@@ -25,7 +25,7 @@ class Shim:
     text: list[str]  # its lines
     built: line.Line  # tells what its folder must hold
 
-    def command(self, outer: Outer) -> str:
+    def command(self, outer: StartingCommand) -> str:
         """One line that makes the script, and runs the user's command behind it."""
         own = f'"${line.FOLDER}"'
         steps = [
@@ -39,7 +39,7 @@ class Shim:
         return " && ".join((*steps, " ".join((*assigned(outer), path, line.join(outer.words)))))
 
 
-def assigned(outer: Outer) -> list[str]:
+def assigned(outer: StartingCommand) -> list[str]:
     return [f"{name}={line.quote(value)}" for name, _, value in (word.partition("=") for word in outer.assignments)]
 
 

@@ -22,17 +22,23 @@ def shown(record: Record, plan: Plan, settings: Settings) -> str:
         return " ".join((*shim.assigned(outer), line.join(outer.words), *["# without nsys"] * plan.is_control))
     if outer.by_path:
         return shim_for(record, plan.changes, settings).command(outer)
-    if any(change.edit in _OF_THE_LINE for change in plan.changes):
-        return _nsys_line(record, plan, settings)
-    # Nothing can come between the command and its nsys, so all that it starts gets the change.
+    return around_script(record, plan).text() if is_of_environment(plan.changes) else _nsys_line(record, plan, settings)
+
+
+def is_of_environment(changes: Changes) -> bool:
+    return bool(changes) and not any(change.edit in _OF_THE_LINE for change in changes)
+
+
+def around_script(record: Record, plan: Plan) -> line.Line:
+    """Where nothing can come between a command and its nsys, all that it starts gets the change."""
+    outer = record.command.outer
+    assert outer
     built = line.build(
         Command("", assignments=outer.assignments), plan.changes, record.host.environment, record.host.spare_folder
     )
     given = {c.name: (c.value,) for c in plan.changes if c.edit is Edit.APP_VARIABLE}
     words = (*built.words[: built.words.index(("",))], *((word,) for word in outer.words))
-    return line.Line(
-        words, built.variables | given, built.folder_in, built.empty_files, built.stubs, built.mkdirs
-    ).text()
+    return line.Line(words, built.variables | given, built.folder_in, built.empty_files, built.stubs, built.mkdirs)
 
 
 def shim_for(record: Record, changes: Changes, settings: Settings, reports: str = "") -> shim.Shim:

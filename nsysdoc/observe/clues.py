@@ -14,7 +14,7 @@ from nsysdoc.model.printed import without_colours
 from nsysdoc.model.process import Process, Role, Sample
 from nsysdoc.model.stacks import Clues, Meeting, SharedMemory, ThreadError
 from nsysdoc.observe.printed import tee_copies
-from nsysdoc.observe.probe import Occasion
+from nsysdoc.observe.probe import ProbeContext
 from nsysdoc.stuck.activity import in_rendezvous
 
 _READ = 1 << 17  # bytes, from the end of each stream
@@ -31,8 +31,8 @@ class ClueProbe:
     def __init__(self, outputs: Sequence[Path]) -> None:
         self._outputs = outputs
 
-    def __call__(self, sample: Sample, occasion: Occasion) -> Sample:
-        progress, apps = occasion.before.progress, sample.living(Role.APP)
+    def __call__(self, sample: Sample, context: ProbeContext) -> Sample:
+        progress, apps = context.before.progress, sample.living(Role.APP)
         if not (sample.look and progress.still and apps) or progress.is_calm:
             return sample
         printed = bounded(lambda: "\n".join(self._printed(sample, apps[0].pid)), 1.0, "")

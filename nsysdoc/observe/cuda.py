@@ -7,7 +7,7 @@ from msgspec.structs import replace
 
 from nsysdoc.host import proc
 from nsysdoc.model.process import Role, Sample
-from nsysdoc.observe.probe import Occasion
+from nsysdoc.observe.probe import ProbeContext
 from nsysdoc.stuck.gpus import CONTEXT_THREAD
 
 _INTERVAL = 0.1  # seconds; making a context takes longer
@@ -27,7 +27,7 @@ class CudaProbe:
         self._killed: set[int] = set()
         self._looked_at = 0.0
 
-    def __call__(self, sample: Sample, occasion: Occasion) -> Sample:
+    def __call__(self, sample: Sample, context: ProbeContext) -> Sample:
         alive = {app.pid for app in sample.living(Role.APP)}
         collecting = {session.id for session in sample.sessions if session.collecting}
         apps = {app.pid for app in sample.living(Role.APP) if app.session in collecting}

@@ -4,7 +4,7 @@ from msgspec.structs import replace
 
 from nsysdoc.model.process import Death, Process, Role, Sample
 from nsysdoc.nsys.presets import engine_functions
-from nsysdoc.observe.probe import Occasion
+from nsysdoc.observe.probe import ProbeContext
 from nsysdoc.stuck.activity import engine_part
 
 _MAX_DEATHS = 8
@@ -15,8 +15,8 @@ class DeathProbe:
         self._workers: set[int] = set()
         self._deaths: tuple[Death, ...] = ()
 
-    def __call__(self, sample: Sample, occasion: Occasion) -> Sample:
-        before = occasion.before.sample
+    def __call__(self, sample: Sample, context: ProbeContext) -> Sample:
+        before = context.before.sample
         now = {process.pid: process for process in sample.having(Role.APP)}
         workers = (one for one in before.living(Role.APP) if one.pid in self._workers or _is_pooled(one))
         for old in (one for one in workers if one.state != "Z"):

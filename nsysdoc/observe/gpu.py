@@ -11,7 +11,7 @@ from nsysdoc.host.background import Unhurried
 from nsysdoc.host.keeper import ask
 from nsysdoc.model.process import Role, Sample
 from nsysdoc.model.stacks import Gpu, GpuUse
-from nsysdoc.observe.probe import Occasion
+from nsysdoc.observe.probe import ProbeContext
 from nsysdoc.stuck.gpus import uses_cuda
 
 _SECONDS, _PATIENCE = 10.0, 1.0  # for nvidia-smi to answer at all, and to answer for this very sample
@@ -28,9 +28,9 @@ class GpuProbe:
         self._environment, self._wake = environment, wake
         self._states: Unhurried[tuple[Gpu, ...]] = Unhurried(_PATIENCE)
 
-    def __call__(self, sample: Sample, occasion: Occasion) -> Sample:
+    def __call__(self, sample: Sample, context: ProbeContext) -> Sample:
         users = {app.pid for app in sample.living(Role.APP) if uses_cuda(app)} if sample.look else set()
-        if not users or (occasion.before.progress.is_calm and not occasion.before.progress.needs_gpu):
+        if not users or (context.before.progress.is_calm and not context.before.progress.needs_gpu):
             return sample
         return replace(sample, gpus=self._states.ask(lambda: self._of(users)) or ())
 

@@ -12,7 +12,7 @@ from nsysdoc.host.keeper import ask
 from nsysdoc.model.process import Sample
 from nsysdoc.model.stacks import Activity, Kernel
 from nsysdoc.model.trial import Trial
-from nsysdoc.observe.probe import Occasion
+from nsysdoc.observe.probe import ProbeContext
 
 _SECONDS = 60.0
 _DUMP = "cuda-dump-"
@@ -26,9 +26,9 @@ class KernelProbe:
     def __init__(self, environment: Mapping[str, str]) -> None:
         self._environment = environment
 
-    def __call__(self, sample: Sample, occasion: Occasion) -> Sample:
-        still = occasion.before.progress.still
-        if not (occasion.thorough and sample.look and still and still.seconds >= 1) or sample.sessions:
+    def __call__(self, sample: Sample, context: ProbeContext) -> Sample:
+        still = context.before.progress.still
+        if not (context.thorough and sample.look and still and still.seconds >= 1) or sample.sessions:
             return sample
         if not (waiting := [thread for thread in still.threads if thread.doing.activity is Activity.GPU]):
             return sample

@@ -9,7 +9,7 @@ from msgspec.structs import replace
 from nsysdoc.faults.core.detector import StallDetector, Status
 from nsysdoc.model.process import Sample
 from nsysdoc.model.recording import Action, Criteria, Event, Recording
-from nsysdoc.observe.probe import Occasion, Probe
+from nsysdoc.observe.probe import Probe, ProbeContext
 from nsysdoc.observe.processes import ProcessProbe
 from nsysdoc.observe.recorder import Recorder
 
@@ -53,20 +53,20 @@ class Observer:
 
     def sample(self, *, thorough: bool = False) -> Status:
         began = time.thread_time()
-        status = self._detector.see(self._take(Occasion(self.status, thorough)))
+        status = self._detector.see(self._take(ProbeContext(self.status, thorough)))
         self._recorder.add(status.sample, self._detector.relied_on)
         self._cost = self._cost if thorough or status.sample.look else time.thread_time() - began
         return status
 
     def peek(self) -> Sample:
         """A sample that is neither judged nor recorded."""
-        return self._take(Occasion(self.status, thorough=False, recorded=False))
+        return self._take(ProbeContext(self.status, thorough=False, recorded=False))
 
-    def _take(self, occasion: Occasion) -> Sample:
-        before = occasion.before.sample
+    def _take(self, context: ProbeContext) -> Sample:
+        before = context.before.sample
         sample = Sample(round(self.elapsed, 3), before.phase, number=before.number + 1)
         for probe in self.probes:
-            sample = _guarded(probe, sample, occasion)
+            sample = _guarded(probe, sample, context)
         return sample
 
     def note(self, action: Action, held: float = 0.0) -> Sample:
@@ -91,12 +91,12 @@ class Observer:
         return self._recorder.finished(self._detector.relied_on)
 
 
-def _guarded(probe: Probe, sample: Sample, occasion: Occasion) -> Sample:
+def _guarded(probe: Probe, sample: Sample, context: ProbeContext) -> Sample:
     """A probe that fails costs its own field of this one sample."""
     is_essential = isinstance(probe, ProcessProbe)
     for tries_left in reversed(range(_TRIES if is_essential else 1)):
         try:
-            return probe(sample, occasion)
+            return probe(sample, context)
         except Exception:
             if is_essential and not tries_left:
                 raise

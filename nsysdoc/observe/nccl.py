@@ -13,7 +13,7 @@ from nsysdoc.host import proc
 from nsysdoc.host.background import Unhurried
 from nsysdoc.model.process import Process, Role, Sample
 from nsysdoc.model.stacks import Launched, Peer
-from nsysdoc.observe.probe import Occasion
+from nsysdoc.observe.probe import ProbeContext
 from nsysdoc.stuck.gpus import uses_cuda
 
 DEFAULT_PORT = "28028"
@@ -35,8 +35,8 @@ class NcclProbe:
     def __init__(self) -> None:
         self._answers: Unhurried[str] = Unhurried(_PATIENCE)
 
-    def __call__(self, sample: Sample, occasion: Occasion) -> Sample:
-        progress = occasion.before.progress
+    def __call__(self, sample: Sample, context: ProbeContext) -> Sample:
+        progress = context.before.progress
         if not (sample.look and progress.still) or progress.is_calm:
             return sample
         users = [app for app in sample.living(Role.APP) if uses_cuda(app)]

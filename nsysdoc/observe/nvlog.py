@@ -11,7 +11,7 @@ from nsysdoc.host.log_folder import takes_no_more
 from nsysdoc.model.process import Role, Sample, Session
 from nsysdoc.model.trial import LogFacts
 from nsysdoc.nsys.log import LogReader, exec_error
-from nsysdoc.observe.probe import Occasion
+from nsysdoc.observe.probe import ProbeContext
 
 _OF_NSYS = re.compile(r"\|quadd_(daemon|process_launcher|agent\|)")  # in the first line of a log
 
@@ -42,13 +42,13 @@ class NvlogProbe:
         self._listed: set[str] = set()
         self._kept: set[str] = set()
 
-    def __call__(self, sample: Sample, occasion: Occasion) -> Sample:
+    def __call__(self, sample: Sample, context: ProbeContext) -> Sample:
         if self.folder and takes_no_more(self.folder):  # a log that stops would make nsys seem to have stopped
             self.folder, self._logs = None, {}
         if self.folder:
             with contextlib.suppress(OSError):
-                self._find_logs(self.folder, occasion.before.sample)
-        present = {self._own_session, *(process.session for process in occasion.before.sample.processes)}
+                self._find_logs(self.folder, context.before.sample)
+        present = {self._own_session, *(process.session for process in context.before.sample.processes)}
         readers = {session: log.catch_up() for session, log in self._logs.items() if session in present}
         sessions = (
             Session(session, log.phase, log.collecting, log.steps, log.app_pid, logged=True)

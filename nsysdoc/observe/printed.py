@@ -11,7 +11,7 @@ from msgspec.structs import replace
 from nsysdoc.host import proc
 from nsysdoc.model.printed import without_colours
 from nsysdoc.model.process import Role, Sample
-from nsysdoc.observe.probe import Occasion
+from nsysdoc.observe.probe import ProbeContext
 
 OUTPUTS = ("stdout.txt", "stderr.txt")
 TAIL = 4000
@@ -43,7 +43,7 @@ class OutputProbe:
     def __init__(self, files: Sequence[Path]) -> None:
         self._files = files
 
-    def __call__(self, sample: Sample, occasion: Occasion) -> Sample:
+    def __call__(self, sample: Sample, context: ProbeContext) -> Sample:
         sizes = map(_size, self._files) if self._files else (proc.io_bytes(tee.pid) for tee in sample.having(Role.TEE))
         return replace(sample, output=sum(sizes))
 
@@ -56,7 +56,7 @@ class ReadyProbe:
         self._read = dict.fromkeys(files, 0)
         self._ready = False
 
-    def __call__(self, sample: Sample, occasion: Occasion) -> Sample:
+    def __call__(self, sample: Sample, context: ProbeContext) -> Sample:
         if len(self._read) < len(OUTPUTS):
             self._read = dict.fromkeys(tee_copies(sample), 0)
         self._ready = self._ready or any(map(self._matches, self._read))
@@ -80,7 +80,7 @@ class ProgressProbe:
         self._read = dict.fromkeys(files, 0)
         self._matched_at: float | None = None
 
-    def __call__(self, sample: Sample, occasion: Occasion) -> Sample:
+    def __call__(self, sample: Sample, context: ProbeContext) -> Sample:
         if [path for path in self._read if self._matches(path)]:
             self._matched_at = sample.at
         return replace(sample, matched_at=self._matched_at)

@@ -7,10 +7,10 @@ from nsysdoc.faults.core.detector import Status
 from nsysdoc.model.process import Sample
 
 
-class Occasion(NamedTuple):
+class ProbeContext(NamedTuple):
     before: Status  # as of the previous sample
     thorough: bool  # this is a snapshot, so cost does not matter
     recorded: bool = True
 
 
-Probe = Callable[[Sample, Occasion], Sample]
+Probe = Callable[[Sample, ProbeContext], Sample]

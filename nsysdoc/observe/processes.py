@@ -12,7 +12,7 @@ from nsysdoc.model.terms import Phase
 from nsysdoc.model.views import NO_SESSION
 from nsysdoc.nsys import layout
 from nsysdoc.observe.native import libraries_on_stack
-from nsysdoc.observe.probe import Occasion
+from nsysdoc.observe.probe import ProbeContext
 from nsysdoc.observe.threads import with_threads
 from nsysdoc.observe.tree import Tree
 
@@ -22,8 +22,8 @@ class ProcessProbe:
         self._tree = tree
         self._outside: set[str] = set()
 
-    def __call__(self, sample: Sample, occasion: Occasion) -> Sample:
-        before = occasion.before.sample
+    def __call__(self, sample: Sample, context: ProbeContext) -> Sample:
+        before = context.before.sample
         known = self._tree.processes(min((s.phase for s in sample.sessions), key=_rank, default=before.phase))
         sample = self._with_sessions(replace(sample, processes=tuple(known.values())), before)
         if known and not self._outside:
@@ -33,12 +33,12 @@ class ProcessProbe:
         running &= {NO_SESSION, *(session.id for session in sample.sessions if session.phase.in_app)}
         running -= {app.session for app in sample.living(Role.APP) if app.state == "Z"}
         wanted = [
-            self._look_into(process, occasion.thorough, known.values())
+            self._look_into(process, context.thorough, known.values())
             for process in known.values()
-            if occasion.thorough or process.session not in running
+            if context.thorough or process.session not in running
         ]
         shown = known | {process.pid: process for process in wanted}
-        if occasion.thorough or not sample.phase.before_app:
+        if context.thorough or not sample.phase.before_app:
             shown |= _with_sockets([process for process in wanted if process.role is not Role.APP])
         resting = (process for process in shown.values() if process.session not in running)
         shown |= {process.pid: replace(process, io=proc.io_bytes(process.pid)) for process in resting}

@@ -16,7 +16,7 @@ from nsysdoc.observe.frames import native_names
 from nsysdoc.observe.lock_files import LockFiles
 from nsysdoc.observe.members import Members
 from nsysdoc.observe.pace import Pace
-from nsysdoc.observe.probe import Occasion
+from nsysdoc.observe.probe import ProbeContext
 from nsysdoc.stuck.activity import SeenThread
 from nsysdoc.stuck.names import is_daemon, is_launcher, known
 from nsysdoc.stuck.progress import Progress
@@ -40,11 +40,11 @@ class StackProbe:
         self._passed_ranks: dict[int, int | None] = {}
         self._standstill = 0  # the number of its first sample
 
-    def __call__(self, sample: Sample, occasion: Occasion) -> Sample:
-        before = occasion.before
-        if self._pace.over or not occasion.recorded or sample.phase is not Phase.APP_RUN or not sample.living(Role.APP):
+    def __call__(self, sample: Sample, context: ProbeContext) -> Sample:
+        before = context.before
+        if self._pace.over or not context.recorded or sample.phase is not Phase.APP_RUN or not sample.living(Role.APP):
             return sample
-        last_chance = occasion.thorough and (before.stall is not None or not self._looks)
+        last_chance = context.thorough and (before.stall is not None or not self._looks)
         if not (last_chance or self._pace.is_due(sample.at, before.seconds_in_app, before.progress)):
             return sample
         began = _cpu_seconds()

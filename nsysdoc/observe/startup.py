@@ -9,17 +9,17 @@ from nsysdoc.host.facts import loopback_problem
 from nsysdoc.model.process import NSYS_ROLES, Lock, Sample
 from nsysdoc.model.terms import Phase
 from nsysdoc.nsys import layout
-from nsysdoc.observe.probe import Occasion
+from nsysdoc.observe.probe import ProbeContext
 
 
-def loopback(sample: Sample, occasion: Occasion) -> Sample:
-    connecting = sample.phase is occasion.before.sample.phase is Phase.AGENT_CONNECT
+def loopback(sample: Sample, context: ProbeContext) -> Sample:
+    connecting = sample.phase is context.before.sample.phase is Phase.AGENT_CONNECT
     return replace(sample, loopback=loopback_problem()) if connecting else sample
 
 
-def session_lock(sample: Sample, occasion: Occasion) -> Sample:
+def session_lock(sample: Sample, context: ProbeContext) -> Sample:
     """If one of the job's nsys processes waits for it or holds it."""
-    if not (sample.phase.before_app or occasion.thorough):
+    if not (sample.phase.before_app or context.thorough):
         return sample
     ours = {process.pid for process in sample.having(*NSYS_ROLES)}
     locks = proc.file_locks()

@@ -17,6 +17,11 @@ MAX_WIDTH = 120
 MAX_FINDINGS, MAX_PLACES = 3, 6
 
 
+def _reports(answer: Answer) -> list[str]:
+    more = len(answer.reports) - MAX_PLACES
+    return [*answer.reports[:MAX_PLACES], *[f"and {more} more in --json"] * (more > 0)]
+
+
 class Screen:
     def __init__(self, *, stderr: bool = False) -> None:
         self.console = Console(stderr=stderr, highlight=False, soft_wrap=True)
@@ -63,6 +68,7 @@ class Screen:
             self.finding(finding, "Note" if healthy or not finding.advice else f"{kind} ({finding.confidence})")
         self.field("Also", (finding.title for finding in answer.findings[MAX_FINDINGS:]))
         self.field("Ruled out", ["; ".join(answer.ruled_out)])
+        self.field("Report" + "s" * (len(answer.reports) > 1), _reports(answer), width=8 if healthy else LABEL)
         self.field("Stopped early", [answer.stopped_by])
         if fix := answer.fix:
             self.line()

@@ -11,7 +11,7 @@ from nsysdoc.model.terms import Finding
 from nsysdoc.model.trial import Report, ReportState
 from nsysdoc.run.source_ranges import unseen_ranges
 from nsysdoc.trace import completeness
-from nsysdoc.trace.completeness import Watched
+from nsysdoc.trace.completeness import SeenOfRun
 from nsysdoc.trace.read.export import opened
 
 MAX_SIZE = 200 << 20  # a larger report takes too long to export, and is checked only for being whole
@@ -23,7 +23,7 @@ def look_inside(
     report: Report,
     nsys: str,
     environment: Mapping[str, str],
-    watched: Watched,
+    watched: SeenOfRun,
     scratch: Path,
     wake: int,
     forking_app: Sequence[str] = (),

@@ -13,7 +13,7 @@ from nsysdoc.errors import ConfigError
 from nsysdoc.host.folders import bounded
 from nsysdoc.host.web import UNIX
 from nsysdoc.model.command import Command
-from nsysdoc.model.server import Request, Script
+from nsysdoc.model.server import HttpRequest, Script
 from nsysdoc.nsys import presets
 
 _OPTION = re.compile(r"""(?:^|\s)--([\w-]+)[=\s]+['"]?((?!--)[^\s'";]+)""")
@@ -53,8 +53,8 @@ def script_for(asked: Script, command: Command, preset: str | None = None, folde
     return replace(
         asked,
         health=asked.health or ("" if asked.ready else root + server.health),
-        start=Request(root + server.start, server.start_body) if ranged else None,
-        stop=Request(root + server.stop) if ranged else None,
+        start=HttpRequest(root + server.start, server.start_body) if ranged else None,
+        stop=HttpRequest(root + server.stop) if ranged else None,
     )
 
 

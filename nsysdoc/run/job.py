@@ -31,7 +31,7 @@ from nsysdoc.run.session_states import State
 _START_SECONDS, _SLOW_START_SECONDS = 1.5, 5.0
 
 
-class Shim(NamedTuple):
+class ShimPaths(NamedTuple):
     """The script that stands in front of nsys in a trial."""
 
     journal: Path  # where it writes down each call
@@ -50,7 +50,7 @@ class Job:
         *,
         nsys_command: Command | None = None,
         outputs: Sequence[Path] = (),
-        shim: Shim | None = None,
+        shim: ShimPaths | None = None,
     ) -> None:
         """With `nsys_command`, the job is that run of nsys and nothing else. `folder` holds nvlogs/ if nsys logs."""
         self.keeper, self.environment, self.pace, self.shim = keeper, environment, pace, shim

@@ -17,7 +17,7 @@ from nsysdoc.run.output_copy import copying_streams
 _HANDLE_SEGFAULTS = ("java", "julia", "dotnet", "mono", "matlab", "tritonserver")
 
 
-class Call(NamedTuple):
+class CommandToStart(NamedTuple):
     argv: list[str]
     environment: dict[str, str]
     signals: Dispositions | None = None
@@ -32,7 +32,7 @@ class Launch(NamedTuple):
     began: float
 
 
-def launch(call: Call, scratch: Path | None, front: Front) -> Launch:
+def launch(call: CommandToStart, scratch: Path | None, front: Front) -> Launch:
     """It gets a session or a process group of its own, so that a Ctrl-C reaches an nsys only if it is passed on."""
     folder, began = scratch and trial_folder(scratch, 1), time.time()
     env = call.environment | _log_variable(call.environment, folder)
@@ -66,7 +66,7 @@ def deaf_to_sigterm(*, blocked: bool = False) -> Dispositions:
     return Dispositions((*inherited().ignored, signal.SIGTERM), (*inherited().blocked, *[signal.SIGTERM] * blocked))
 
 
-def become(call: Call) -> NoReturn:
+def become(call: CommandToStart) -> NoReturn:
     for number in (signal.SIGPIPE, signal.SIGXFSZ):  # Python ignores these
         signal.signal(number, signal.SIG_DFL)
     os.execvpe(call.argv[0], call.argv, call.environment)

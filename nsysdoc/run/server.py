@@ -13,11 +13,11 @@ from nsysdoc.host.background import Background
 from nsysdoc.host.keeper import Dispositions, Keeper
 from nsysdoc.model.process import Role, Sample
 from nsysdoc.model.recording import Criteria
-from nsysdoc.model.server import Failure, Request, Script, Serving, Stage
+from nsysdoc.model.server import FailedStep, HttpRequest, Script, Serving, Stage
 from nsysdoc.model.terms import Phase
 from nsysdoc.observe import printed
 from nsysdoc.observe.client import Client
-from nsysdoc.observe.probe import Occasion, Probe
+from nsysdoc.observe.probe import Probe, ProbeContext
 
 LOAD_OUTPUT = "load.txt"
 Steps = Iterator[None]
@@ -93,14 +93,14 @@ class ServerDriver:
             yield from self.request(self.script.stop, needed=False)  # nsys may end the server before it answers
             self.state = replace(self.state, stage=Stage.DONE)
 
-    def request(self, request: Request | None, *, needed: bool = True) -> Steps:
+    def request(self, request: HttpRequest | None, *, needed: bool = True) -> Steps:
         if request:
             asked = Background(lambda: web.ask(request.url, _REQUEST_SECONDS, post=request.body, token=self._key))
             began = time.monotonic()
             while (reply := asked.result) is None:
                 self.state = replace(self.state, unanswered=round(time.monotonic() - began, 1))
                 yield
-            refused = Failure(0, f"POST {request.url}: {reply.words}") if needed and reply.status != 200 else None
+            refused = FailedStep(0, f"POST {request.url}: {reply.words}") if needed and reply.status != 200 else None
             self.state = replace(self.state, unanswered=0.0, failure=refused)
 
     def close(self) -> None:
@@ -108,7 +108,7 @@ class ServerDriver:
             self._command.close()
         self._command = self._client = None
 
-    def _probe(self, sample: Sample, occasion: Occasion) -> Sample:
+    def _probe(self, sample: Sample, occasion: ProbeContext) -> Sample:
         self._sample = sample if sample.look else self._sample
         self._ports |= {address.rpartition(":")[2] for app in sample.having(Role.APP) for address in app.listens}
         return replace(sample, ready=self.state.stage is not Stage.STARTING, serving=self.state)
@@ -143,7 +143,7 @@ class ServerDriver:
         if code:
             yield from pause(_DYING)
             said = printed.tail(self._folder, [LOAD_OUTPUT]) if self._folder else ""
-            self.state = replace(self.state, failure=Failure(128 - code if code < 0 else code, said[-1000:]))
+            self.state = replace(self.state, failure=FailedStep(128 - code if code < 0 else code, said[-1000:]))
 
 
 def pause(seconds: float, unless: Callable[[], bool] = lambda: False) -> Steps:

@@ -18,9 +18,9 @@ from nsysdoc.model.command import Changes, Command, Edit
 from nsysdoc.model.record import Host, OutputState, Record
 from nsysdoc.model.trial import Plan
 from nsysdoc.nsys import flags, line, output, shim
-from nsysdoc.nsys.shown import shim_for
+from nsysdoc.nsys.shown import around_script, shim_for
 from nsysdoc.observe.printed import OUTPUTS
-from nsysdoc.run.launch import Call
+from nsysdoc.run.launch import CommandToStart
 from nsysdoc.run.sigterm_guard import sigterm_guard
 
 if TYPE_CHECKING:
@@ -47,6 +47,7 @@ class Staged(NamedTuple):
     environment: dict[str, str]
     journal: Path
     reports_at: str
+    argv: list[str]
 
     def unstaged(self, inner: Mapping[str, str]) -> dict[str, str]:
         """The environment that nsys would have got without nsysdoc."""
@@ -61,8 +62,9 @@ def outer_call(
     """For a command that starts nsys itself. Only in the first trial do its reports go where it says."""
     assert record.command.outer
     reports.mkdir(parents=True)
-    moved = output.literal(str(reports)) if record.trials else ""
-    made = shim_for(record, plan.changes, settings, moved)
+    is_around = bool(plan.changes) and not record.command.outer.by_path
+    moved = output.literal(str(reports)) if record.trials and not is_around else ""
+    made = shim_for(record, () if is_around else plan.changes, settings, moved)
     own = stack.enter_context(folders.scratch(made.built.folder_in))
     _furnished(made.built, {}, str(own))
     script, journal = own / shim.PLACE, own / "calls"
@@ -73,9 +75,13 @@ def outer_call(
     script.chmod(0o755)
     typed = (word.partition("=") for word in record.command.outer.assignments)
     environment = inherited().environment | {name: value for name, _, value in typed}
+    argv = list(record.command.outer.words)
+    if is_around:
+        around = around_script(record, plan)
+        argv, environment = _furnished(around, environment, str(stack.enter_context(folders.scratch(around.folder_in))))
     environment["PATH"] = f"{script.parent}:{environment.get('PATH', os.defpath)}"
     environment["NVLOG_CONFIG_FILE"] = str(prepare_log(folder, full=plan.full_log))
-    return Staged(environment, journal, moved and f"{reports}/report_%p_%n{output.SUFFIX}")
+    return Staged(environment, journal, moved and f"{reports}/report_%p_%n{output.SUFFIX}", argv)
 
 
 def users_call(
@@ -85,14 +91,14 @@ def users_call(
     scratch: Path | None = None,
     *,
     server: bool,
-) -> Call:
+) -> CommandToStart:
     """For the user's own run. `command` has the changes to its flags already."""
     command = flags.held_back(command) if server else command
     guarded = sigterm_guard(command.app, environment)
     built = line.build(replace(command, app=guarded.app), changes, environment, str(scratch or ""))
     # A TMPDIR of its own is the program's too, and so is never removed.
     own = tempfile.mkdtemp(prefix="nsys-", dir=built.folder_in) if built.folder_in else ""
-    return Call(*_furnished(built, environment, own), guarded.signals)
+    return CommandToStart(*_furnished(built, environment, own), guarded.signals)
 
 
 def _furnished(built: line.Line, environment: Mapping[str, str], folder: str) -> tuple[list[str], dict[str, str]]:

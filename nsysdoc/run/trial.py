@@ -1,6 +1,7 @@
 """Carrying out one plan: start it, watch it until there is an answer, and leave nothing behind."""
 
 import contextlib
+import os
 import shutil
 from functools import partial
 from pathlib import Path
@@ -28,7 +29,7 @@ from nsysdoc.run import staging
 from nsysdoc.run.contents import look_inside
 from nsysdoc.run.ending import EXIT_SECONDS, SERVER_EXIT_SECONDS, end_gently
 from nsysdoc.run.engines import engine_key, script_for
-from nsysdoc.run.job import Job, Shim
+from nsysdoc.run.job import Job, ShimPaths
 from nsysdoc.run.launch import with_python_stacks
 from nsysdoc.run.policies.trial import TrialPolicy, TrialSetup
 from nsysdoc.run.rescue import imported
@@ -37,7 +38,7 @@ from nsysdoc.run.secret_sources import SecretSources
 from nsysdoc.run.server import ServerDriver, Steps, server_criteria
 from nsysdoc.run.session import NsysCall, NsysSession
 from nsysdoc.run.tasks import with_tasks
-from nsysdoc.trace.completeness import Watched
+from nsysdoc.trace.completeness import SeenOfRun
 
 _STUCK_EXIT_SECONDS = 0.5
 
@@ -107,11 +108,13 @@ class _Trial:
 
     def _of_outer(self) -> Ran:
         record, plan, setup = self._record, self._plan, self._setup
-        assert record.command.outer
         staged = staging.outer_call(record, plan, setup.settings, self._folder, self._reports, self._stack)
-        shim = Shim(staged.journal, record.host.nsys.path)
-        job, policy = self._start(list(record.command.outer.words), staged.environment, "", shim)
-        trial, subject = about_one_session(self._follow(job, policy), results_of(job, staged.reports_at))
+        shim = ShimPaths(staged.journal, record.host.nsys.path)
+        job, policy = self._start(staged.argv, staged.environment, "", shim)
+        trial = self._follow(job, policy)
+        trial, subject = about_one_session(trial, results := results_of(job, staged.reports_at))
+        paths = (one.report.path for one in results if one.report and one.report.size and not staged.reports_at)
+        trial = replace(trial, kept_reports=tuple(dict.fromkeys(map(os.path.realpath, paths))))
         self._end(job, trial, policy)
         call = subject.session.call if subject else None
         if call and trial.report and trial.report.size:
@@ -126,7 +129,7 @@ class _Trial:
         return Ran(trial, call and call._replace(environment=staged.unstaged(call.environment)), self._server)
 
     def _start(
-        self, argv: list[str], env: dict[str, str], folder: str, shim: Shim | None = None
+        self, argv: list[str], env: dict[str, str], folder: str, shim: ShimPaths | None = None
     ) -> tuple[Job, TrialPolicy]:
         setup, plan, command, stack = self._setup, self._plan, self._command, self._stack
         own = None if shim or plan.is_control else command
@@ -154,7 +157,7 @@ class _Trial:
         criteria = server_criteria(criteria, self._server) if self._server else criteria
         pace = Pace(first=0.25, interval=0.35, share=0.15, native_after=1.5)
         wake, outputs = setup.interrupts.fd, self._outputs
-        criteria = replace(criteria, by_output=bool(progress))
+        criteria = replace(criteria, by_output=bool(progress), known_place=plan.known_place)
         job = Job(keeper, env, criteria, self._folder, pace, wake, nsys_command=own, outputs=outputs, shim=shim)
         job.observer.probes += [ProgressProbe(outputs, progress)] if progress else []
         job.observer.probes += (
@@ -221,10 +224,10 @@ def _checked(report: Report, setup: TrialSetup, job: Job, plan: Plan, command: C
         return report
     windowed = any(command.value(name) for name in flags.WINDOW)
     last, stopped = job.sample, windowed or any(one.states.was_stopped for one in job.sessions.values())
-    watched = Watched(stopped=stopped)
+    watched = SeenOfRun(stopped=stopped)
     # Within a window, a process may well have had a context and made no call.
     if line.traces_cuda(command, setup.settings) and not windowed and command.verb == "profile" and job.own:
-        watched = Watched(last.cuda_users, last.cuda_forked, last.cuda_killed, stopped)
+        watched = SeenOfRun(last.cuda_users, last.cuda_forked, last.cuda_killed, stopped)
     nsys = nsys or installs.full_path(command.nsys, job.environment)
     samples = job.observer.recording().samples
     forks = any(app.only_forked and "python" in app.name for sample in samples for app in sample.processes)

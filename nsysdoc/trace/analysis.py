@@ -15,13 +15,13 @@ from nsysdoc.model.analysis import Analysis, Chart, Device, Overlap, StepChart
 from nsysdoc.trace import completeness, kernels, overlap, ranks
 from nsysdoc.trace.baseline import compared
 from nsysdoc.trace.charts import charts_of
-from nsysdoc.trace.examined import Examined, Gpu, Weighed
+from nsysdoc.trace.examined import Examined, TracedGpu, Weighed
 from nsysdoc.trace.findings import find_all
 from nsysdoc.trace.intervals import Union
 from nsysdoc.trace.lanes import Lane, lanes_of
 from nsysdoc.trace.names import family_of
 from nsysdoc.trace.queue import NEVER, Queue, launches_of
-from nsysdoc.trace.ranks import Rank
+from nsysdoc.trace.ranks import TracedRank
 from nsysdoc.trace.steps import find
 from nsysdoc.trace.steps.found import Found
 from nsysdoc.trace.steps.split import Split
@@ -57,7 +57,7 @@ class Result:
     rank: int | None = None
     weighed: list[Weighed] = field(default_factory=list)
     overlaps: dict[str, Overlap] = field(default_factory=dict)  # of the steady part, by GPU
-    ranks: list[Rank] = field(default_factory=list)
+    ranks: list[TracedRank] = field(default_factory=list)
     charts: list[Chart] = field(default_factory=list)
     step_chart: StepChart | None = None
 
@@ -156,7 +156,7 @@ def _windows(whole: tuple[int, int], found: Found | None) -> list[tuple[int, int
     return [whole, (int(found.starts[middle]), int(found.ends[middle + _CLOSE_UP_STEPS - 1]))]
 
 
-def _gpu(trace: Timeline, launches: Table, lanes: list[Lane]) -> Gpu:
+def _gpu(trace: Timeline, launches: Table, lanes: list[Lane]) -> TracedGpu:
     """Its figures are of the whole trace."""
     number = lanes[0].device
     ops = lanes[0].ops if len(lanes) == 1 else where(trace.ops, trace.ops["device"] == number)
@@ -166,7 +166,7 @@ def _gpu(trace: Timeline, launches: Table, lanes: list[Lane]) -> Gpu:
     summary = queue.summary(trace, ops)
     queue.depths.clear()
     count, hidden = int((ops["kind"] == KERNEL).sum()), overlap.overlap_of(trace, lanes, sm_count)
-    return Gpu(Device(number, name, count, round(busy, 1), summary, hidden), queue, ops)
+    return TracedGpu(Device(number, name, count, round(busy, 1), summary, hidden), queue, ops)
 
 
 def concluded(result: Result, everyone: Sequence[Result], baseline: Analysis | None = None) -> Analysis:

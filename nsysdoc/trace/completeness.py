@@ -61,7 +61,7 @@ class Census:
 
 
 @dataclass(frozen=True)
-class Watched:
+class SeenOfRun:
     """What was seen of the run that made a trace."""
 
     cuda_users: Collection[int] = ()
@@ -74,7 +74,7 @@ def is_complete(findings: Collection[Finding]) -> bool:
     return all(finding.id in _NOTES for finding in findings)
 
 
-def missing_data(census: Census, watched: Watched | None = None) -> Iterator[Finding]:
+def missing_data(census: Census, watched: SeenOfRun | None = None) -> Iterator[Finding]:
     if census.cut_off:
         title = "The trace is cut off or damaged, so only what comes before that was read"
         advice = "Copy it again, and let the profiler finish writing."
@@ -84,7 +84,7 @@ def missing_data(census: Census, watched: Watched | None = None) -> Iterator[Fin
         yield Finding(
             "events-skipped", title, Confidence.CONFIRMED, (), "PyTorch writes such now and then. All others were read."
         )
-    causes = [*_stated(census), *_lost(census, watched or Watched()), *_untraced(census, watched)]
+    causes = [*_stated(census), *_lost(census, watched or SeenOfRun()), *_untraced(census, watched)]
     yield from causes
     if census.graphs:
         title = f"{census.graphs} CUDA graph launches were recorded whole, so the kernels inside them have no rows"
@@ -97,7 +97,7 @@ def missing_data(census: Census, watched: Watched | None = None) -> Iterator[Fin
         yield Finding("no-gpu-activity", "The trace holds no GPU kernels", Confidence.CONFIRMED, (), advice)
 
 
-def feared(watched: Watched) -> Iterator[Finding]:
+def feared(watched: SeenOfRun) -> Iterator[Finding]:
     """What the run alone shows, for a report that is too large to open."""
     for pid in sorted(watched.killed)[:1]:
         yield _killed(pid, 1, f"process {pid} had a CUDA context, and was not seen to flush it")
@@ -117,7 +117,7 @@ def _traced(census: Census) -> set[int]:
     return {*said, *census.kernels, *census.launches}
 
 
-def _lost(census: Census, watched: Watched) -> Iterator[Finding]:
+def _lost(census: Census, watched: SeenOfRun) -> Iterator[Finding]:
     kernels, launches, stopped = sum(census.kernels.values()), sum(census.launches.values()), watched.stopped
     # Every process without CUDA gets "No CUDA events collected" and "might have not been started correctly",
     # so those two prove nothing while any other process has data.
@@ -168,7 +168,7 @@ def _killed(pid: int, kernels: int, evidence: str) -> Finding:
     return Finding("killed-before-flush", title, Confidence.LIKELY, (evidence,), advice)
 
 
-def _untraced(census: Census, watched: Watched | None) -> Iterator[Finding]:
+def _untraced(census: Census, watched: SeenOfRun | None) -> Iterator[Finding]:
     traced = _traced(census)
     if watched is not None:
         no_kernels = set(watched.forked) - census.kernels.keys()

@@ -15,7 +15,7 @@ from nsysdoc.trace.timeline import Table, Timeline
 Weighed = tuple[float, Finding]  # by the milliseconds at stake
 
 
-class Gpu(NamedTuple):
+class TracedGpu(NamedTuple):
     device: Device
     queue: Queue
     ops: Table
@@ -32,7 +32,7 @@ class Examined:
     steady: tuple[int, int] = (0, 0)
     lanes: Sequence[Lane] = ()
     judged: Sequence[Lane] = ()  # the steady part of each
-    gpus: Sequence[Gpu] = ()
+    gpus: Sequence[TracedGpu] = ()
     split: Split | None = None
     steps: Steps | None = None
     top_kernels: Sequence[TopKernel] = ()

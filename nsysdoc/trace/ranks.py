@@ -16,7 +16,7 @@ _WORTH_TELLING = 1_000_000
 
 
 @dataclass(frozen=True)
-class Rank:
+class TracedRank:
     """What is kept of a process once its trace has been let go."""
 
     who: str
@@ -27,7 +27,7 @@ class Rank:
     stuck_at: int = 0
 
 
-def rank_of(trace: Timeline, whole: Lane, steady: Lane, who: str, *, hung: bool) -> Rank:
+def rank_of(trace: Timeline, whole: Lane, steady: Lane, who: str, *, hung: bool) -> TracedRank:
     comm, collectives = steady.comm, {}
     for number in np.unique(comm["name"]).tolist():
         own = comm.compress(comm["name"] == number)
@@ -37,7 +37,7 @@ def rank_of(trace: Timeline, whole: Lane, steady: Lane, who: str, *, hung: bool)
     at = _first_unfinished(trace, whole.process) if hung else None
     around = ranges.compress((ranges["start"] <= (at or 0)) & (ranges["end"] >= (at or 0)))
     inside = None if at is None else trace.names[around["name"][-1]] if len(around) else ""
-    return Rank(
+    return TracedRank(
         who,
         collectives,
         steady.computing().total if collectives else 0,
@@ -57,7 +57,7 @@ def _first_unfinished(trace: Timeline, process: int) -> int | None:
     return int(calls["start"][lost[breaks[-1] + 1 if len(breaks) else 0]])
 
 
-def hang(own: Sequence[Rank], everyone: Sequence[Rank], plain: Finding) -> Finding:
+def hang(own: Sequence[TracedRank], everyone: Sequence[TracedRank], plain: Finding) -> Finding:
     """The finding of a kernel that never ended, with whose it was."""
     if not (stuck := [rank for rank in own if rank.stuck_in is not None]):
         return plain
@@ -88,14 +88,14 @@ def hang(own: Sequence[Rank], everyone: Sequence[Rank], plain: Finding) -> Findi
     return Finding(plain.id, title, plain.confidence, tuple(evidence), advice)
 
 
-def _count(rank: Rank, stuck: Rank) -> int:
+def _count(rank: TracedRank, stuck: TracedRank) -> int:
     if stuck.stuck_in:
         return rank.ranges.get(stuck.stuck_in, 0)
     ended = sum(len(ends) for ends, _ in rank.collectives.values())
     return ended + (rank.stuck_in is not None and bool(stuck.collectives))
 
 
-def late_rank(ranks: Sequence[Rank]) -> Weighed | None:
+def late_rank(ranks: Sequence[TracedRank]) -> Weighed | None:
     """A collective ends at about the same time on every rank, so it is shortest on the one that came last."""
     ranks = [rank for rank in ranks if rank.collectives]
     if len(ranks) < 2:

@@ -3,7 +3,7 @@
 import pytest
 
 from nsysdoc.model.command import Command
-from nsysdoc.model.server import Request, Script
+from nsysdoc.model.server import HttpRequest, Script
 from nsysdoc.nsys import flags
 from nsysdoc.run.engines import engine_key, script_for
 
@@ -28,7 +28,7 @@ def script(words, folder=""):
 def test_an_engine_is_found_where_it_listens(tmp_path, words, root):
     (tmp_path / "c.yaml").write_bytes("\ufeffhost: 127.0.0.2\r\nport: 82\r\n".encode())
     found = script(words, str(tmp_path))
-    assert (found.health, found.stop) == (f"{root}/health", Request(f"{root}/stop_profile"))
+    assert (found.health, found.stop) == (f"{root}/health", HttpRequest(f"{root}/stop_profile"))
 
 
 @pytest.mark.parametrize(

@@ -27,9 +27,9 @@ class Match(NamedTuple):
 
 @cache
 def families() -> list[Family]:
-    names = (module.name for module in pkgutil.iter_modules(faults.__path__) if not module.ispkg)
-    found: list[Family] = [importlib.import_module(f"{faults.__name__}.{name}").family for name in names]
-    return sorted(found, key=lambda family: family.order)
+    names = [module.name for module in pkgutil.iter_modules(faults.__path__) if not module.ispkg]
+    names.sort(key=lambda name: faults.ORDER.index(name if name in faults.ORDER else "*"))
+    return [importlib.import_module(f"{faults.__name__}.{name}").family for name in names]
 
 
 def rules() -> list[Rule]:

@@ -73,22 +73,24 @@ class StallDetector:
         if sample.phase.in_app and sample.living(Role.APP):
             views[NO_SESSION] = job.program()
         self._parts = {number: self._parts.get(number) or _Part(number) for number in views}
-        ripe = [found for number, view in views.items() for found in self._ripe(self._parts[number], view, progress)]
-        ripe.sort(key=lambda found: (not found.condition.proven, found.order))
+        lasted = [
+            found for number, view in views.items() for found in self._lasted(self._parts[number], view, progress)
+        ]
+        lasted.sort(key=lambda found: (not found.condition.proven, found.order))
         stops = (
-            Stop(meaning, found.held) for found in ripe if isinstance(meaning := found.condition.meaning, StopReason)
+            Stop(meaning, found.held) for found in lasted if isinstance(meaning := found.condition.meaning, StopReason)
         )
         self.status = Status(
             sample,
             progress,
-            tuple(found.stall for found in ripe if not isinstance(found.condition.meaning, StopReason)),
+            tuple(found.stall for found in lasted if not isinstance(found.condition.meaning, StopReason)),
             next(stops, None),
             before.phase_began if sample.phase is before.sample.phase else sample.at,
             sample.at if before.app_began is None and not sample.phase.before_app else before.app_began,
         )
         return self.status
 
-    def _ripe(self, part: "_Part", view: Sample, progress: Progress) -> list["_Ripe"]:
+    def _lasted(self, part: "_Part", view: Sample, progress: Progress) -> list["_LastedCondition"]:
         """The conditions of one part that have lasted for long enough."""
         watched = view.living(Role.APP) if view.phase.in_app else []
         watched = watched or view.living(*(Role if view.phase.before_app else NSYS_ROLES))
@@ -96,15 +98,15 @@ class StallDetector:
         now = Moment(view, previous, self._limits, watched, idle, part.phase_began, self._criteria, progress)
         holding = {condition: order for order, conditions in _conditions(part.number) for condition in conditions(now)}
         part.since = {condition: part.since.get(condition, _Start(view.at, view.number)) for condition in holding}
-        ripe = []
+        lasted = []
         for condition, order in holding.items():
             held = view.at - (part.since[condition].at if condition.since is None else condition.since)
             if held >= condition.after:
                 stall = Stall(
                     str(condition.meaning), view.phase, round(view.at, 2), round(held, 2), condition.proven, part.number
                 )
-                ripe.append(_Ripe(condition, order, held, stall))
-        return ripe
+                lasted.append(_LastedCondition(condition, order, held, stall))
+        return lasted
 
 
 class _Start(NamedTuple):
@@ -112,7 +114,7 @@ class _Start(NamedTuple):
     number: int
 
 
-class _Ripe(NamedTuple):
+class _LastedCondition(NamedTuple):
     condition: Condition
     order: int
     held: float
@@ -147,7 +149,7 @@ class _Part:
 
 def _conditions(part: int) -> list[tuple[int, Conditions]]:
     return [
-        (family.order, conditions)
-        for family in families()
+        (order, conditions)
+        for order, family in enumerate(families())
         for conditions in (family.program_conditions if part == NO_SESSION else family.session_conditions)
     ]

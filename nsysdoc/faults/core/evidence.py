@@ -3,7 +3,7 @@
 import re
 from dataclasses import dataclass, field
 
-from nsysdoc.collectives.wording import Account, account_of
+from nsysdoc.collectives.wording import TimeoutAccount, account_of
 from nsysdoc.crashes.echoes import follows_another
 from nsysdoc.crashes.first import FirstFailure, best_seen
 from nsysdoc.model.command import Changes, Command
@@ -65,7 +65,7 @@ class Evidence:
         return best_seen(self.trial, (run for run in runs if not run.plan.stand_in))
 
     @property
-    def timeout(self) -> Account | None:
+    def timeout(self) -> TimeoutAccount | None:
         """A failure that came before it outranks it."""
         first = self.first_failure
         if (

@@ -94,12 +94,11 @@ LogRule = Callable[[LogReader, Sequence[LogReader]], Finding | None]
 
 @dataclass
 class Family:
-    """A module in nsysdoc.faults has one, named `family`. Of two that fit, the lower `order` is the more telling.
+    """A module in nsysdoc.faults has one, named `family`.
 
     `words` are texts of nsys or the system that its signs look for. A bundle never masks those.
     """
 
-    order: int
     words: list[str] = field(default_factory=list)
     needs_nsys: bool = True  # its rules do not apply to a job that runs without
     stall_kinds: list[StallKind] = field(default_factory=list)

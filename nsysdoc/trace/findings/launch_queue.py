@@ -6,7 +6,7 @@ import numpy as np
 
 from nsysdoc.model.analysis import LaunchQueue, Share
 from nsysdoc.model.terms import Confidence, Finding
-from nsysdoc.trace.examined import Examined, Gpu, Weighed, shares_in_words
+from nsysdoc.trace.examined import Examined, TracedGpu, Weighed, shares_in_words
 from nsysdoc.trace.intervals import Union
 from nsysdoc.trace.queue import Queue, top_names
 from nsysdoc.trace.timeline import Table, Timeline, distinct, ms, process_of
@@ -24,7 +24,7 @@ def find(seen: Examined) -> Iterator[Weighed]:
             yield 0.0, _deep(seen.trace, gpu.queue, summary, gpu.label)
 
 
-def _by_kind(seen: Examined, gpu: Gpu) -> str:
+def _by_kind(seen: Examined, gpu: TracedGpu) -> str:
     kinds = seen.steps.kinds if seen.steps and seen.split and seen.split.lane.device == gpu.device.id else ()
     filled = sorted((kind for kind in kinds if kind.blocked_ms), key=lambda kind: -kind.blocked_ms)
     said = ", ".join(f"{kind.name} steps ({kind.blocked_ms:.1f} ms)" for kind in filled)

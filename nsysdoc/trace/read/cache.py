@@ -19,7 +19,7 @@ MAX_ENTRIES, MAX_BYTES = 8, 4 << 30
 _TABLES = ("ops", "calls", "stalls", "ranges")
 
 
-class _Facts(NamedTuple):
+class _Stored(NamedTuple):
     kind: str
     names: list[str]
     census: Census
@@ -39,7 +39,7 @@ def entry_of(report: Path) -> Path:
 def fetch(entry: Path) -> Timeline | None:
     try:
         with np.load(entry) as stored:
-            facts = msgspec.json.decode(stored["facts"].tobytes(), type=_Facts)
+            facts = msgspec.json.decode(stored["facts"].tobytes(), type=_Stored)
             ops, calls, stalls, ranges = (stored[name] for name in _TABLES)
         entry.touch()
     except (OSError, ValueError, KeyError, EOFError, zipfile.BadZipFile):
@@ -60,7 +60,7 @@ def fetch(entry: Path) -> Timeline | None:
 
 def store(entry: Path, trace: Timeline) -> None:
     """Where there is no room for it, the next look exports again."""
-    facts = msgspec.json.encode(_Facts(trace.kind, trace.names, trace.census, trace.gpus, trace.epoch, trace.program))
+    facts = msgspec.json.encode(_Stored(trace.kind, trace.names, trace.census, trace.gpus, trace.epoch, trace.program))
     tables = {name: getattr(trace, name) for name in _TABLES}
     with contextlib.suppress(OSError):
         entry.parent.mkdir(0o700, parents=True, exist_ok=True)

@@ -167,6 +167,7 @@ def test_the_agent_is_killed(lab):
         "        if ours and b'--start-agent' in (p / 'cmdline').read_bytes(): os.kill(int(p.name), 9)\n"
         "    except OSError: pass\ntime.sleep(0.5)"
     )
+    lab.stages_lost_agent = True
     answer = lab.diagnose(options=["--max-runs", "2"])
     assert (answer["verdict"], ids(answer), answer["app_runs"]) == ("no-report", ["nsys-killed", "agent-lost"], 2)
 

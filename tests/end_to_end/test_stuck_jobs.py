@@ -407,7 +407,9 @@ def test_explain_joins_the_places_of_ranks_that_each_saw_only_itself(lab):
     argv = job(lab, SKIPS, 3)
     own = [*NSYSDOC, *LIGHT[1:], "--timeout", "5", "-o", "r%q{RANK}", "python", "main.py"]
     (lab.cwd / "wrap.py").write_text(f"import os; os.execv({own[0]!r}, {own})")
-    lab.run([*argv[:-1], "wrap.py"])
+    running = lab.start_until([*argv[:-1], "wrap.py"], lambda _: len(lab.bundles()) == 3)
+    time.sleep(3)
+    assert running.poll() is None  # to each, the others may be at work
     bundles = sorted(lab.cwd.glob("*-rank?.tar.gz"), key=lambda path: path.name[-8])
     answer = lab.nsysdoc("explain", "--json", *bundles).json
     assert (answer["verdict"], groups(answer)) == ("hang", STUCK["odd-rank"][2])

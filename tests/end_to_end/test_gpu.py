@@ -1,4 +1,4 @@
-"""Real hangs and real work on a GPU, with PyTorch. Without one, their recordings are replayed in test_replay.py."""
+"""Real hangs and real work on a GPU, with PyTorch. Without one, their recordings are replayed."""
 
 import contextlib
 import importlib.util

@@ -92,7 +92,6 @@ def test_a_fix_that_would_trace_nothing_traces_cuda(lab):
     ],
     ids=["lost", "none", "unused"],
 )
-@pytest.mark.flaky(reruns=3, only_rerun=["AssertionError", "FalseStart"])  # nsys itself loses such a range now and then
 def test_ranges_of_forked_workers(lab, work, unused, verdict, runs):
     lab.nvtx()
     lab.app(FORKS.format(work, unused))

@@ -20,6 +20,7 @@ CRASH = Trial(1, GOOD.plan, "", 0.3, (Mark(Phase.APP_LAUNCH, 0.1),), 1, output="
 
 
 def lose_agent(lab, times, when="AT_ONCE"):
+    lab.stages_lost_agent = True
     (lab.root / "turns").mkdir()
     for turn in range(times):
         (lab.root / "turns" / str(turn)).touch()

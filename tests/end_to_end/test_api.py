@@ -7,8 +7,7 @@ import sys
 import typing
 
 import pytest
-from lab import DATA, wait_until
-from test_explain import explain
+from lab import DATA, explain, wait_until
 from traces import command, path_of
 
 import nsysdoc

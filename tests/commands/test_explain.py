@@ -3,14 +3,13 @@
 import gzip
 import io
 import json
-import subprocess
 import tarfile
 import zipfile
 
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from lab import DATA, NSYSDOC, PROFILE, Ran, members, wait_until
+from lab import DATA, PROFILE, explain, members, wait_until
 
 from nsysdoc.bundle import archives
 from nsysdoc.commands.explain import explain_all
@@ -19,13 +18,6 @@ from nsysdoc.nsys.log_config import config_text
 from nsysdoc.render import markdown
 
 SAMPLE = DATA / "bundle-format-1.tar.gz"
-
-
-def explain(*paths, stdin=None):
-    argv = [*NSYSDOC, "explain", *map(str, paths)]
-    done = subprocess.run(argv, input=stdin, capture_output=True, text=True, timeout=120)
-    assert "Traceback" not in done.stderr
-    return Ran(done.returncode, done.stdout, done.stderr)
 
 
 def manual_logs(lab):

@@ -17,7 +17,7 @@ from traces import command, edited, ids, of, path_of, torch_trace, unpacked
 
 from nsysdoc.errors import TraceError
 from nsysdoc.host import reports
-from nsysdoc.trace.completeness import Census, Watched, is_complete, missing_data
+from nsysdoc.trace.completeness import Census, SeenOfRun, is_complete, missing_data
 from nsysdoc.trace.intervals import Union
 from nsysdoc.trace.read import pytorch as read_torch
 from nsysdoc.trace.read.export import opened
@@ -207,10 +207,10 @@ def test_a_zipped_trace_reads_like_a_plain_one(tmp_path):
 def test_a_watched_run_knows_whether_cuda_was_used(tmp_path):
     with opened(unpacked("worker-forked", tmp_path), "trace") as export:
         census = export.census()
-    assert list(missing_data(census, Watched())) == []
-    assert [finding.id for finding in missing_data(census, Watched([1100]))] == ["forked-worker"]
+    assert list(missing_data(census, SeenOfRun())) == []
+    assert [finding.id for finding in missing_data(census, SeenOfRun([1100]))] == ["forked-worker"]
     stopped = Census(messages=[(1, "Number of incomplete CUPTI events dropped: 1.")], kernels={1: 5}, launches={1: 6})
-    assert is_complete(list(missing_data(stopped, Watched([1], stopped=True))))
+    assert is_complete(list(missing_data(stopped, SeenOfRun([1], stopped=True))))
 
 
 @pytest.mark.parametrize("name", ["torch-queue-full", "queue-steady"])

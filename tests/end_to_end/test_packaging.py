@@ -12,7 +12,7 @@ from pathlib import Path
 import pytest
 from lab import NSYSDOC, PROFILE
 
-ROOT = Path(__file__).parent.parent
+ROOT = Path(__file__).parents[2]
 
 
 def test_the_wheel_works_away_from_the_checkout(lab):

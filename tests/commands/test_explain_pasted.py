@@ -6,8 +6,7 @@ import re
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from lab import DATA, PROFILE, ids
-from test_explain import explain
+from lab import DATA, PROFILE, explain, ids
 
 from nsysdoc.commands.explain import explain_all
 

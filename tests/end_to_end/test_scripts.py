@@ -51,6 +51,7 @@ def test_diagnose_of_a_healthy_script(lab, form):
     command = {"line": ("sh", "-c", PROFILE), "launcher": ("timeout", "99", *PROFILE.split())}.get(form, command)
     answer = lab.diagnose(*command)
     assert (answer["verdict"], len(lab.reports()), runs(lab)) == ("healthy", 1, 1)
+    assert answer["reports"] == [str(lab.cwd / name) for name in lab.reports() if form != "full-path"]
 
 
 def test_a_script_that_only_speaks_of_nsys_is_run_under_it(lab):
@@ -99,10 +100,12 @@ def test_a_crash_that_the_script_passes_over_is_not_health(lab):
     assert answer["verdict"] in ("crash", "inconclusive")
 
 
-def test_a_full_path_cannot_be_changed_so_the_script_is_not_run_again(lab):
+def test_a_cure_of_the_environment_is_verified_though_the_script_calls_nsys_by_its_path(lab):
     lab.env["LD_PRELOAD"] = lab.build("preload.c", "libsite.so", "-DSWALLOW")
     answer = lab.diagnose(*script(lab, f"{lab.nsys}{PROFILE.removeprefix('nsys')}"))
-    assert (ids(answer)[0], answer["app_runs"], answer["fix"]["verified"]) == ("on-exit-never-fires", 1, False)
+    assert (ids(answer)[0], answer["app_runs"], answer["fix"]["verified"]) == ("on-exit-never-fires", 2, True)
+    assert answer["fix"]["loses"] == ["libsite.so in your program too"]
+    (lab.cwd / "bench.nsys-rep").unlink()
     lab.assert_works(answer["fix"]["command"])
 
 

@@ -33,7 +33,7 @@ PROBES = [
     "observe.nccl:NcclProbe.__call__",
 ]
 WRITES = [
-    "host.log_folder:optional_scratch",
+    "run.scratch:optional_scratch",
     "host.log_folder:prepare_log",
     "host.keeper:Keeper.__init__",
     "run.job:Job.keep_logs_small",

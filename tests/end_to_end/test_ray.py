@@ -51,6 +51,7 @@ def test_a_healthy_ray_job(lab, driver):
     lab.app(DRIVER + "model = Model.remote(); ray.get(model.step.remote())")
     answer = lab.diagnose(*driver, options=["--max-runs", "2"])
     assert (answer["verdict"], answer["app_runs"]) == ("healthy", 1)
+    assert [lab.ranges(report) for report in answer["reports"] if "/logs/nsight/" in report] == [["step"]]
 
 
 def test_a_deadlocked_task_is_named_with_its_line(lab, driver):

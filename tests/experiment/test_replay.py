@@ -56,7 +56,7 @@ def test_a_recording_makes_a_page():
 
 
 def test_every_rule_that_can_be_staged_has_a_recording():
-    seen = {finding.split()[0] for name in replay.names() for finding in replay.expected(name)["findings"]}
+    seen = {finding["id"] for name in replay.names() for finding in answer_to(replay.record_of(name))["findings"]}
     # Symptoms are folded into their fault's evidence. The others take minutes, another nsys or a chance of nsys's own.
     unrecorded = {
         "data-missing",
@@ -88,6 +88,8 @@ def test_ordinary_values_of_variables_change_no_answer(name):
     after = answer_to(masked)
     for group in (*after["stuck"], *before["stuck"]):
         group["function"] = ""  # that is the user's text
+    for crash in filter(None, (after["crash"], before["crash"])):
+        crash["function"] = ""
     assert replay.gist(after) == replay.gist(before)
     assert own_flags(after) == own_flags(before)
 

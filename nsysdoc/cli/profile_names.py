@@ -1,0 +1,18 @@
+"""The names of the options that `profile` has beside those of nsys."""
+
+OWN = (
+    "preset",
+    "timeout",
+    "last",
+    "progress",
+    "nsys",
+    "config",
+    "bundle",
+    "max-size",
+    "redact",
+    "health",
+    "ready",
+    "warm-up",
+    "load",
+)
+OWN_SWITCHES = ("always-bundle", "include-report", "include-output", "list-masked", "cure", "hold-crash")

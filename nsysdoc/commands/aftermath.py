@@ -1,0 +1,67 @@
+"""After a guarded run that went wrong: the facts, the report if one can still be made, and the one bundle."""
+
+import contextlib
+import dataclasses
+import shutil
+from collections.abc import Callable
+from pathlib import Path
+
+from msgspec.structs import replace
+
+from nsysdoc.bundle.format import Packing, Written
+from nsysdoc.config import Settings
+from nsysdoc.errors import BundleError
+from nsysdoc.host import folders
+from nsysdoc.model.record import Record
+from nsysdoc.model.trial import Report, ReportState
+
+
+class Aftermath:
+    def __init__(
+        self, settings: Settings, scratch: Path | None, packing: Packing, wake: int, say: Callable[[str], None]
+    ) -> None:
+        self._settings, self._scratch, self._packing, self._wake, self._say = settings, scratch, packing, wake, say
+        self._written: Written | None = None
+
+    def completed(self, record: Record) -> tuple[Record, Report | None]:
+        from nsysdoc.run.rescue import convert
+
+        record, trial = _with_facts(record), record.trials[0]
+        if (report := trial.report) and report.state in (ReportState.STREAM_ONLY, ReportState.DAMAGED):
+            output = folders.with_room_for(record.host.output, report.size)
+            record = replace(record, host=replace(record.host, output=output))
+        if report and report.state is ReportState.STREAM_ONLY and not trial.cut_short:
+            report = convert(report.path, record.host, self._wake, self._say) or report
+        if self._packing.include_report and self._scratch and report and report.size:
+            with contextlib.suppress(OSError):
+                (self._scratch / "reports").mkdir()
+                shutil.copy(report.path, self._scratch / "reports")
+        return record, report
+
+    def pack(self, record: Record) -> Written | BundleError:
+        """One run leaves one bundle: a later one takes the place of the earlier."""
+        from nsysdoc.commands.pack import try_pack
+
+        written = try_pack(record, self._settings, self._scratch, self._packing)
+        if isinstance(written, Written):
+            if (earlier := self._written) and earlier.safe == written.safe:
+                with contextlib.suppress(OSError):
+                    written = dataclasses.replace(written, path=written.path.replace(earlier.path))
+            self._written = written
+        return written
+
+
+def _with_facts(record: Record) -> Record:
+    from nsysdoc.host.facts import SlowFacts
+
+    if not record.command.nsys:
+        return record
+    with SlowFacts(record.host.nsys.path, record.host.environment) as facts:
+        return replace(record, host=facts.added_to(record.host, 1.0))
+
+
+def is_rejected(record: Record) -> bool:
+    """Whether an importer that works has had the raw data, so that converting it again would be in vain."""
+    host, trial = record.host, record.trials[0]
+    works = host.nsys.importer and not (host.nsys.importer_error_clean or host.lacks_sys or host.output.is_full)
+    return bool(works and trial.log.importer_said) and "No space left" not in trial.log.importer_said

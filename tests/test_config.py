@@ -1,0 +1,34 @@
+"""The file of --config."""
+
+import pytest
+
+from nsysdoc.config import default_settings, settings_with
+from nsysdoc.errors import ConfigError
+
+
+def test_a_config_overrides_single_keys(tmp_path):
+    (tmp_path / "mine.yaml").write_bytes("limits:\r\n  quiet: 99\r\n".encode("utf-8-sig"))
+    settings = settings_with(tmp_path / "mine.yaml")
+    assert (settings.limits.quiet, settings.limits.busy) == (99, default_settings().limits.busy)
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("limits: {quite: 1}", "limits: unknown key `quite`"),
+        ("limits: {quiet: -1}", "limits.quiet: Expected `float` > 0"),
+        ("tracers: {osrt: {cost: low}}", "tracers.osrt.cost"),
+        ("budget: 1\nbudget: 2", "line 2: the key `budget` stands twice"),
+        ("limits:\n\tquiet: 1", "line 2"),
+        ("- a", "expected `key: value`"),
+        ("a: " + "[" * 5000, "nested more than"),
+        ("a: &x [1]\nb: *x", "aliases"),
+        ("#" * 70_000, "larger than"),
+    ],
+    ids=range(9),
+)
+def test_a_bad_config_names_file_and_key(tmp_path, text, message):
+    (tmp_path / "mine.yaml").write_text(text)
+    with pytest.raises(ConfigError, match=r"mine\.yaml") as caught:
+        settings_with(tmp_path / "mine.yaml")
+    assert message in str(caught.value)
