@@ -33,7 +33,7 @@ def expected(name):
 
 
 def gist(answer):
-    """What is right, of an answer as --json prints it: the verdict, the cause, the place, and whether a fix is proven."""
+    """What is right, of an answer as --json prints it: the verdict, its cause and place, and if a fix is proven."""
     cause, stuck, crash = next(iter(answer["findings"]), None), next(iter(answer["stuck"]), None), answer.get("crash")
     place = stuck or crash
     return {

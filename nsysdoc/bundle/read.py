@@ -83,7 +83,7 @@ def read(path: Path) -> Received:
         if loose.warnings:
             raise BundleError(loose.warnings[0], "Ask for it again.")
         raise BundleError(
-            f"{path} holds neither a bundle, a log of nsys, a dump, a traceback, nor any known message of nsys",
+            f"{path} holds neither a bundle nor a log of nsys, and no dump, traceback or known message",
             "Logs are named nsight-sys-PID.log. For a report or a trace, use `nsysdoc analyze`.",
         )
     return Received(path, None, tuple(loose.logs), tuple(loose.printed), tuple(loose.dumps), tuple(loose.warnings))

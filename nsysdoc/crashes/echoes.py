@@ -1,25 +1,36 @@
 """Errors that only tell of another process's failure."""
 
-import re
-
 from nsysdoc.model.failure import Failure
 
-_LOST_PEER = re.compile(
-    r"Connection (?:closed|reset) by (?:remote )?peer|ConnectionResetError|Broken ?[Pp]ipe|^EOFError|Failed to recv"
-    r"|remote process exited|ncclRemoteError|communicator was aborted|Socket closed"
+_LOST_PEER = (
+    *("Connection closed by peer", "Connection closed by remote peer", "Connection reset by peer", "Socket closed"),
+    *("ConnectionResetError", "Broken pipe", "BrokenPipeError", "EOFError", "Failed to recv"),
+    *("remote process exited", "ncclRemoteError", "communicator was aborted"),
 )
-TIMED_OUT = re.compile(r"Watchdog caught collective|Timed out waiting \d+ms for (?:send|recv)")
-_PASSED_ON = re.compile(
-    r"^(?:ChildFailedError|Process(?:Raised|Exited)Exception|SignalException|KeyboardInterrupt|CalledProcessError"
-    r"|RayTaskError|WorkerCrashedError|ActorDiedError|RayActorError|BrokenProcessPool|EngineDeadError|CancelledError"
-    r"|SystemExit|Empty$)|DataLoader worker|Engine core initialization failed|WorkerProc .*failed|Executor failed"
-    r"|Rendezvous\w+Error|Worker failed with error|^RuntimeError: cancelled"
+_TIMED_OUT = ("Watchdog caught collective", "for send operation to complete", "for recv operation to complete")
+_PASSED_ON = (
+    *(
+        "ChildFailedError",
+        "ProcessRaisedException",
+        "ProcessExitedException",
+        "CalledProcessError",
+        "BrokenProcessPool",
+    ),
+    *("SignalException", "KeyboardInterrupt", "CancelledError", "SystemExit", "RendezvousConnectionError"),
+    *("RayTaskError", "WorkerCrashedError", "ActorDiedError", "RayActorError", "DataLoader worker"),
+    *("EngineDeadError", "Engine core initialization failed", "WorkerProc initialization failed", "Executor failed"),
+    *("Worker failed with error", "RuntimeError: cancelled"),
 )
+PHRASES = (*_LOST_PEER, *_TIMED_OUT, *_PASSED_ON)
 _SENT_BY_A_LAUNCHER = ("SIGTERM", "SIGINT", "SIGHUP", "SIGQUIT")
 
 
 def is_echo(error: str) -> bool:
-    return bool(_LOST_PEER.search(error) or TIMED_OUT.search(error) or _PASSED_ON.search(error))
+    return any(phrase in error for phrase in PHRASES)
+
+
+def has_timed_out(failure: Failure) -> bool:
+    return any(phrase in failure.error for phrase in _TIMED_OUT)
 
 
 def follows_another(failure: Failure) -> bool:
@@ -28,8 +39,8 @@ def follows_another(failure: Failure) -> bool:
 
 def what_followed(failure: Failure) -> str:
     """Empty for a launcher that only passes a failure on."""
-    if _LOST_PEER.search(failure.error):
-        return "then lost its connection"
-    if TIMED_OUT.search(failure.error):
+    if any(phrase in failure.error for phrase in _LOST_PEER):
+        return "then lost the connection"
+    if has_timed_out(failure):
         return "then timed out in a collective"
-    return f"was then ended with {failure.signal}" if failure.signal in _SENT_BY_A_LAUNCHER else ""
+    return f"then got {failure.signal}" if failure.signal in _SENT_BY_A_LAUNCHER else ""

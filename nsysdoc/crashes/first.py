@@ -5,14 +5,14 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from nsysdoc.crashes.echoes import TIMED_OUT, follows_another, is_echo, what_followed
+from nsysdoc.crashes.echoes import follows_another, has_timed_out, is_echo, what_followed
 from nsysdoc.crashes.stacks import library_of, place_of
 from nsysdoc.model.failure import Failure, Witness
 from nsysdoc.model.printed import gist_of
 from nsysdoc.model.process import fatal_signal, signal_name
 from nsysdoc.model.trial import Purpose, Trial
 
-_OF_CUDA = (
+CUDA_ERRORS = (
     *("device-side assert", "illegal memory access", "illegal instruction was", "misaligned address"),
     *("unspecified launch failure", "CUDA_ERROR_ILLEGAL", "CUDA_ERROR_ASSERT", "_STATUS_EXECUTION_FAILED"),
 )
@@ -28,7 +28,7 @@ class FirstFailure(NamedTuple):
 def first_of(failures: Sequence[Failure]) -> FirstFailure | None:
     """A launcher's word comes first, since a process that is killed prints nothing. Then the order of the log."""
     merged = _by_process([one for one in failures if one.signal or one.error or one.witness is Witness.EXIT])
-    if any(TIMED_OUT.search(one.error) for one in failures):  # the watchdog aborts, and a launcher kills what is left
+    if any(map(has_timed_out, failures)):  # the watchdog aborts, and a launcher kills what is left
         exits = [one for one in merged if one.witness is Witness.EXIT]
         killed = [one for one in exits[1:] if one.signal == "SIGKILL"]
         merged = [one for one in merged if one.error or not (one.signal == "SIGABRT" or one in killed)]
@@ -147,7 +147,7 @@ def best_seen(trial: Trial, trials: Iterable[Trial]) -> FirstFailure | None:
 
 def is_cuda_error(failure: Failure) -> bool:
     """One that a kernel has caused, and that a later call reports."""
-    return any(word in failure.error for word in _OF_CUDA)
+    return any(word in failure.error for word in CUDA_ERRORS)
 
 
 def alike(first: Failure, second: Failure) -> bool:

@@ -75,7 +75,7 @@ def others(first: FirstFailure) -> Iterator[str]:
     for what, group in list(groups.items())[:4]:
         ranks = sorted({one.rank for one in group if one.rank is not None} - {first.failure.rank})
         if what and (ranks or group[0].rank is None):
-            yield f"rank {spans(ranks)} {what}" if ranks else f"{who(group[0])} {what}"
+            yield f"rank{'s' * (len(ranks) > 1)} {spans(ranks)} {what}" if ranks else f"{who(group[0])} {what}"
 
 
 def as_crash(first: FirstFailure) -> Crash:

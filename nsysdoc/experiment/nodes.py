@@ -17,6 +17,7 @@ from nsysdoc.model.recording import Action, Criteria, Event, Recording
 from nsysdoc.model.stacks import Activity, Clues, Look, Ranks
 from nsysdoc.model.terms import Phase
 from nsysdoc.model.trial import Plan, Purpose, Trial
+from nsysdoc.model.units import duration
 from nsysdoc.stuck.progress import MIN_LOOKS, ProgressTracker
 
 MAX_APART = 120.0  # seconds between two looks at one standstill
@@ -73,7 +74,7 @@ def why_apart(nodes: Sequence[NodeLook], *, taken_at_once: bool = False) -> str:
         return ""
     first_end = min(node.span[1] for node in nodes)
     if (gap := max(node.span[0] for node in nodes) - first_end) > MAX_APART:
-        return f"they were taken {gap / 60:.0f} minutes apart"
+        return f"they were taken {duration(gap)} apart"
     return "their ranks did not run at the same time" if max(map(_started, nodes)) > first_end + _CLOCKS else ""
 
 

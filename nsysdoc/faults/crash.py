@@ -1,7 +1,7 @@
 """A program that dies of a signal or an exception."""
 
-from nsysdoc.crashes import wording
-from nsysdoc.crashes.first import FirstFailure, is_cuda_error
+from nsysdoc.crashes import echoes, wording
+from nsysdoc.crashes.first import CUDA_ERRORS, FirstFailure, is_cuda_error
 from nsysdoc.crashes.stacks import NSYS_LIBRARIES
 from nsysdoc.faults.core.evidence import Evidence, Sign
 from nsysdoc.faults.core.family import Family
@@ -9,7 +9,7 @@ from nsysdoc.model.failure import CRASH_SIGNALS
 from nsysdoc.model.terms import Verdict
 from nsysdoc.model.units import size
 
-family = Family(list(NSYS_LIBRARIES), needs_nsys=False)
+family = Family([*NSYS_LIBRARIES, *echoes.PHRASES, *CUDA_ERRORS], needs_nsys=False)
 
 
 def advice_on(first: FirstFailure) -> str:

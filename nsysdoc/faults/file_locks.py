@@ -6,6 +6,7 @@ from nsysdoc.faults.core.evidence import Evidence, Sign
 from nsysdoc.faults.core.family import Family
 from nsysdoc.model.command import Change, Changes, Edit
 from nsysdoc.model.stacks import Channel, ChannelKind
+from nsysdoc.model.units import duration
 from nsysdoc.nsys.line import join
 from nsysdoc.stuck import wording
 
@@ -52,7 +53,7 @@ def left(seen: Evidence) -> Sign | None:
     if not (lock := _lock(seen)) or lock[1].holder:
         return None
     who, channel = lock
-    age = [f"it was last changed {channel.unheld_for / 60:.0f} minutes ago"] * bool(channel.unheld_for)
+    age = [f"it was last changed {duration(channel.unheld_for)} ago"] * bool(channel.unheld_for)
     values = {"who": who, "path": channel.address, "command": join(["rm", "--", channel.address])}
     return Sign(age, values, remedies=list(_fresh_cache(seen)))
 

@@ -16,7 +16,7 @@ _POOLS = {
     "xla": "JAX",
 }
 _NO_POOL = {"OpenMP": ("OMP_NUM_THREADS", "1"), "tokenizers": ("TOKENIZERS_PARALLELISM", "false")}
-family = Family(list(_POOLS), needs_nsys=False)
+family = Family([*_POOLS, "libgomp", *(name for name, _ in _NO_POOL.values())], needs_nsys=False)
 
 
 @family.cause_of_hang(

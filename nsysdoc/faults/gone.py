@@ -6,7 +6,8 @@ from nsysdoc.model.stacks import Activity, Place
 from nsysdoc.model.units import size
 from nsysdoc.stuck import wording
 
-family = Family(needs_nsys=False)
+_LOADER, _POOL, _RAY = "torch/utils/data/dataloader.py", "multiprocessing/pool.py", "ray/_private/worker.py"
+family = Family([_LOADER, _POOL, _RAY], needs_nsys=False)
 _LITTLE = 128 << 20  # of shared memory
 
 
@@ -25,7 +26,7 @@ def _waiting_in(seen: Evidence, file: str) -> Place | None:
     "in a pod. `num_workers=0` needs none.",
 )
 def shared_memory_full(seen: Evidence) -> Sign | None:
-    room, place = seen.clues.shared_memory, _waiting_in(seen, "torch/utils/data/dataloader.py")
+    room, place = seen.clues.shared_memory, _waiting_in(seen, _LOADER)
     if not (room and place) or not (room.refused or room.free < min(_LITTLE, room.size / 2)):
         return None
     evidence = ["a worker printed that it could not get shared memory"] * room.refused
@@ -53,7 +54,7 @@ def thread_died(seen: Evidence) -> Sign | None:
     "concurrent.futures.ProcessPoolExecutor raises an error.",
 )
 def pool_worker_died(seen: Evidence) -> Sign | None:
-    place = _waiting_in(seen, "multiprocessing/pool.py")
+    place = _waiting_in(seen, _POOL)
     lost = [one for one in seen.snapshot.deaths if place and one.parent in place.pids and one.exit_status != 0]
     if not lost:
         return None
@@ -67,7 +68,7 @@ def pool_worker_died(seen: Evidence) -> Sign | None:
     advice="`ray status` lists the demands that cannot be met. An actor keeps its CPUs and GPUs while it lives.",
 )
 def ray_pending(seen: Evidence) -> Sign | None:
-    place = _waiting_in(seen, "ray/_private/worker.py")
+    place = _waiting_in(seen, _RAY)
     if not place or len(seen.places) > 1:
         return None
     said = seen.clues.lacks_resources

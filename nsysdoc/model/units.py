@@ -19,3 +19,10 @@ def spans(numbers: Sequence[int]) -> str:
         else:
             runs.append([number, number])
     return ", ".join(str(first) if first == last else f"{first}-{last}" for first, last in runs)
+
+
+def duration(seconds: float) -> str:
+    for unit, step in (("days", 86400), ("hours", 3600), ("minutes", 60)):
+        if seconds >= 2 * step:
+            return f"{seconds / step:,.0f} {unit}"
+    return f"{seconds:.0f} s"

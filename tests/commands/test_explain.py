@@ -120,14 +120,14 @@ def test_what_is_no_bundle_is_named(tmp_path):
     (tmp_path / "cut.tar.gz").write_bytes(SAMPLE.read_bytes()[:-3000])
     (tmp_path / "notes.txt").write_text("hello")
     huge = tarfile.TarInfo("huge.log")
-    huge.size = 1 << 32
+    huge.size = 5 << 30
     (tmp_path / "huge.tar.gz").write_bytes(gzip.compress(huge.tobuf()))
     huge.type = tarfile.XHDTYPE
     (tmp_path / "header.tar.gz").write_bytes(gzip.compress(huge.tobuf(tarfile.USTAR_FORMAT)))
     expected = {
         "cut.tar.gz": "cut off",
         "notes.txt": "neither",
-        "huge.tar.gz": "more than 1 GB",
+        "huge.tar.gz": "more than 4 GB",
         "header.tar.gz": "damaged",
     }
     for name, message in (expected | {"absent": "does not exist"}).items():

@@ -121,6 +121,7 @@ def test_a_traceback_that_was_survived_is_no_failure():
     [
         (LOGS["gdb"][0], "crash", "first-failure"),
         (LOGS["gdb"][0].partition("\n")[2], "crash", "first-failure"),
+        ("Target application terminated with signal 11\nGenerated:\n\t/a.nsys-rep", "crash", "first-failure"),
         (traceback(BAD, "load"), "failure", "first-failure"),
         ("FATAL ERROR: Throw in function ConvertGpuTicksToSyncNs", "no-report", "gpu-clock-unreadable"),
         (f"Collecting data...\n{traceback(BAD, 'probe')}Generated:\n /a.nsys-rep", "healthy", None),

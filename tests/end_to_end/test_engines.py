@@ -57,6 +57,7 @@ def test_attach_to_an_engine(lab, name, worker):
     assert (worker in blocked["summary"], "a request has waited" in blocked["summary"]) == (True, True)
 
 
+@pytest.mark.recorded
 def test_a_worker_that_is_killed_is_named_and_the_load_is_not_blamed(lab):
     load = "ask; touch up; while ask 200; do :; done; exit 1"
     running = lab.start_until([*NSYSDOC, *LIGHT, "--load", load, "-o", "r", *lab.engine("sglang")], lambda _: True)

@@ -210,3 +210,9 @@ def test_gpu_watch_names_the_rank_after_a_timeout(lab):
     ran = lab.nsysdoc("watch", "--", *job(lab, "nccl_times_out"))
     print(ran.err[-2500:])
     assert "timeout of a collective: rank 1 never launched all_reduce 4" in ran.err
+
+
+def test_gpu_without_a_debugger_the_launch_that_does_not_end_is_found(lab):
+    lab.script("cuda-gdb", "exit 1")
+    answer = lab.diagnose(*NSYS, *job(lab, "spinning_kernel"))
+    assert (ids(answer)[0], "_sleep" in answer["stuck"][0]["source"]) == ("launch-does-not-end", True)

@@ -1,6 +1,7 @@
 """Real Ray, which starts `nsys profile` for each worker. It runs with only loopback."""
 
 import sys
+import time
 from pathlib import Path
 
 import pytest
@@ -85,3 +86,12 @@ def test_no_python_on_the_path_of_rays_workers(lab, driver):
     answer = lab.diagnose(*driver, options=["--max-runs", "2"])
     assert (ids(answer)[0], answer["culprits"], answer["fix"]["verified"]) == ("program-missing", ["python"], True)
     assert "the driver waits for ever" in answer["findings"][0]["title"]
+
+
+def test_an_actor_whose_demands_cannot_be_met(lab, driver):
+    lab.app(
+        DRIVER + "model = Model.options(num_cpus=64).remote(); open('../started', 'w'); ray.get(model.step.remote())"
+    )
+    running = lab.start_until(driver, lab.has_started)
+    time.sleep(8)
+    assert ids(lab.attach(running.pid))[0] == "ray-task-pending"
