@@ -76,7 +76,7 @@ class FaultFindings:
         if verdict is Verdict.INCONCLUSIVE and not self._trial.cut_short:
             return Account(notes or [wording.unsettled(self._history, self._trial)], [], False)
         plain = any(note.match.rule.stands_alone and note.match.sign.mechanism_seen for note in self._notes)
-        shown = plain and not self._fault.experiment.by_chance
+        shown = plain and not (self._fault.experiment.by_chance or self._history.cannot_run_again)
         if shown and not self._fault.cure and self._history.control is None:
             return Account(notes, [], False, shown)
         symptoms = [text for note in self._notes for text in note.match.sign.evidence]

@@ -61,7 +61,7 @@ def headline(history: History, trial: Trial) -> str:
             if verdict is Verdict.APP_PROBLEM
             else " only under nsys"
             if alone
-            else " under nsys" * bool(history.control)
+            else " under nsys" * bool(history.control and not history.cannot_run_again)
         )
         return f"your job {'crashes' if first.failure.signal else 'fails'}{how}: {sentence(first)}"
     match verdict:

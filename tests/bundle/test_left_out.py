@@ -161,7 +161,7 @@ def test_a_variable_that_repeats_the_command_raises_no_alarm(tmp_path, value):
 
 @pytest.mark.parametrize("included", [False, True], ids=["default", "included"])
 def test_a_real_run_with_the_full_log(lab, included):
-    lab.app("import os; print('the patient Zq7name'); os.abort() if 'QUADD_CUDA_CONFIG' in os.environ else None")
+    lab.app("import os; print('the patient Zq7name')\nos.abort() if 'QUADD_CUDA_CONFIG' in os.environ else None")
     line = ["nsys", *PROFILE, "python", "main.py", "-p", "hunt3r", "--steps", "100"]
     ran = lab.nsysdoc("diagnose", "--max-runs", "3", *["--include-output"] * included, "--", *line)
     everything = b"".join(members(lab.bundles()[0]).values())

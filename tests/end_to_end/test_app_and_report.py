@@ -112,7 +112,8 @@ def test_duration_ends_the_app_with_143_and_that_is_healthy(lab):
 )
 def test_an_app_that_fails_by_itself(lab, command):
     answer = lab.diagnose(*command)
-    assert (answer["verdict"], answer["fix"], len(answer["trials"])) == ("app-problem", None, 2)
+    runs = 3 if "SEGV" in command[-1] else 2  # two crashes are compared by their stacks, which the first run lacks
+    assert (answer["verdict"], answer["fix"], len(answer["trials"])) == ("app-problem", None, runs)
 
 
 def test_an_app_that_deadlocks_by_itself_has_its_stack_recorded(lab):

@@ -178,10 +178,10 @@ def test_a_variable_that_is_missing(lab):
     lab.assert_cured(answer)
 
 
-def test_a_steady_fault_under_the_default_flags_takes_eight_runs(lab):
+def test_a_steady_fault_under_the_default_flags_takes_nine_runs(lab):
     lab.app(TRACED + "if osrt: raise SystemExit(3)\nprint('APP_RAN')")
     answer = lab.diagnose()
-    assert (answer["culprits"], answer["app_runs"] <= 8, answer["fix"]["verified"]) == (["-t osrt"], True, True)
+    assert (answer["culprits"], answer["app_runs"] <= 9, answer["fix"]["verified"]) == (["-t osrt"], True, True)
 
 
 def test_where_nsys_stands_is_told_without_a_rule(lab):
