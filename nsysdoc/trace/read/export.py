@@ -2,17 +2,19 @@
 
 import contextlib
 import sqlite3
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 from nsysdoc.errors import TraceError
 from nsysdoc.model.trial import NamedRange
 from nsysdoc.trace.completeness import Census
+from nsysdoc.trace.read.pages import Pages
+from nsysdoc.trace.timeline import Ints
 
 KERNEL, RUNTIME, GRAPH = (f"CUPTI_ACTIVITY_KIND_{name}" for name in ("KERNEL", "RUNTIME", "GRAPH_TRACE"))
 NVTX, RANGE_NAME = "NVTX_EVENTS", "coalesce(text, (SELECT value FROM StringIds WHERE id = textId))"
-_BATCH, _PACKED = 20_000, 1 << 14
+_BATCH = 20_000
 
 
 def pid_of(column: str) -> str:
@@ -20,16 +22,17 @@ def pid_of(column: str) -> str:
 
 
 class Export:
-    def __init__(self, database: sqlite3.Connection, name: str) -> None:
-        self._database = database
+    def __init__(self, database: sqlite3.Connection, path: Path, name: str) -> None:
+        self._database, self._path = database, path
         self.damage = ""
-        self._tables = {row[0] for row in self.rows("SELECT name FROM sqlite_master WHERE type = 'table'")}
+        self._tables = dict(self.rows("SELECT name, rootpage | 0 FROM sqlite_master WHERE type = 'table'"))
         if "StringIds" not in self._tables:
             problem = f"is damaged ({self.damage})" if self.damage else "is an SQLite database, but no export of nsys"
             raise TraceError(f"{name} {problem}", "Make one with `nsys export -t sqlite REPORT.nsys-rep`.")
+        (self._page_size,) = next(self.rows("PRAGMA page_size"))
 
-    def columns(self, table: str) -> set[str]:
-        return {row[1] for row in self.rows(f"PRAGMA table_info({table})")} if table in self._tables else set()
+    def columns(self, table: str) -> list[str]:
+        return [row[1] for row in self.rows(f"PRAGMA table_info({table})")] if table in self._tables else []
 
     def select(self, table: str, *columns: str, where: str = "1") -> Iterator[list[Any]]:
         """In batches. nsys makes a table only if it has rows for it."""
@@ -39,23 +42,18 @@ class Export:
     def each(self, table: str, *columns: str, where: str = "1") -> Iterator[Any]:
         return (row for batch in self.select(table, *columns, where=where) for row in batch)
 
-    def packed(self, table: str, columns: Sequence[str], where: str = "1") -> Iterator[list[str]]:
-        """Whole numbers, as a text with commas for each column of a batch. That is far faster than rows of objects."""
-        packs = ", ".join(f"group_concat(ifnull(({column}) | 0, 0))" for column in columns)  # `|` makes any value whole
-        first, size = 0, _PACKED
-        while table in self._tables and size:
-            try:
-                (first,) = self._database.execute(f"SELECT min(rowid) FROM {table} WHERE rowid >= {first}").fetchone()
-                if first is None:
-                    return
-                within = f"rowid BETWEEN {first} AND {first + size - 1} AND ({where})"
-                batch = self._database.execute(f"SELECT {packs} FROM {table} WHERE {within}").fetchone()
-            except sqlite3.DatabaseError as error:
-                self.damage, size = str(error), size // 8  # come as close to the damage as can be
-                continue
-            first += size
-            if batch[0] is not None:
-                yield list(batch)
+    def numbers(self, table: str, *columns: str) -> Iterator[list[Ints]]:
+        """Of one of the large tables, in batches."""
+        if not (known := self.columns(table)):
+            return
+        if missing := [column for column in columns if column not in known]:
+            self.damage = f"no such column: {missing[0]}"
+            return
+        with self._path.open("rb") as file:
+            pages = Pages(file, self._page_size)
+            yield from pages.columns(self._tables[table], [known.index(column) for column in columns])
+        if pages.damaged:
+            self.damage = f"a part of {table} cannot be read"
 
     def rows(self, query: str) -> Iterator[Any]:
         return (row for batch in self._batches(query) for row in batch)
@@ -102,10 +100,10 @@ class Export:
 @contextlib.contextmanager
 def opened(path: Path, name: str) -> Iterator[Export]:
     try:
-        database = sqlite3.connect(f"{path.resolve().as_uri()}?mode=ro&immutable=1", uri=True, check_same_thread=False)
+        database = sqlite3.connect(f"{path.resolve().as_uri()}?mode=ro&immutable=1", uri=True)
     except sqlite3.Error as error:
         raise TraceError(f"cannot open {name}: {error}") from None
     with contextlib.closing(database):
         database.text_factory = lambda raw: raw.decode(errors="replace")
         database.execute("PRAGMA writable_schema = ON")  # makes SQLite read a file that is shorter than it claims
-        yield Export(database, name)
+        yield Export(database, path, name)

@@ -1,6 +1,6 @@
 """From an export of nsys to a timeline."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
@@ -11,23 +11,26 @@ from nsysdoc.errors import TraceError
 from nsysdoc.trace import timeline
 from nsysdoc.trace.read import export as tables
 from nsysdoc.trace.read.export import Export, opened, pid_of
-from nsysdoc.trace.timeline import CALL, OP, STALL, Table, Timeline, process_of
+from nsysdoc.trace.timeline import CALL, OP, STALL, Ints, Mask, Table, Timeline, process_of
+
+Batch = dict[str, Ints]  # some rows, by column
 
 _COMMAND_BUFFER_FULL = 8
-_OWN_NAMES = {-1: "memcpy", -2: "memset", -3: "CUDA graph", -4: "memcpy with pageable memory"}
-_MEMCPY = "CUPTI_ACTIVITY_KIND_MEMCPY"
-_OVERHEAD = "CUPTI_ACTIVITY_KIND_OVERHEAD"
+_COPY, _SET, _GRAPH, _PAGEABLE_COPY = -1, -2, -3, -4  # no string of nsys's has such a number
+_OWN_NAMES = {_COPY: "memcpy", _SET: "memset", _GRAPH: "CUDA graph", _PAGEABLE_COPY: "memcpy with pageable memory"}
+_MEMCPY, _MEMSET, _OVERHEAD = (f"CUPTI_ACTIVITY_KIND_{name}" for name in ("MEMCPY", "MEMSET", "OVERHEAD"))
 # Of all other calls, only a slow one can explain anything.
-_TELLING = """returnValue = 0 AND nameId IN (SELECT id FROM StringIds WHERE value LIKE '%Launch%'
-    OR value LIKE '%Memcpy%' OR value LIKE '%Memset%' OR value LIKE '%Synchronize%') OR "end" - start > 50000"""
+_TELLING = " OR ".join(f"value LIKE '%{word}%'" for word in ("Launch", "Memcpy", "Memset", "Synchronize"))
+_SLOW_CALL = 50_000
+_SPAN = "start", "end", "correlationId"
 
 
 def read_export(database: Path, name: str, tell: Callable[[str], None]) -> Timeline:
     def read_calls() -> tuple[Table, str]:
         with opened(database, name) as own:
-            return _table(own, tables.RUNTIME, CALL, _key("globalTid"), "nameId", where=_TELLING), own.damage
+            return _table(CALL, _calls(own)), own.damage
 
-    # SQLite lets go of Python's lock while it reads, so the two large tables are read at once.
+    # numpy lets go of Python's lock while it works, so the two large tables are read at once.
     with opened(database, name) as export, ThreadPoolExecutor(1) as pool:
         reading = pool.submit(read_calls)
         try:
@@ -35,10 +38,7 @@ def read_export(database: Path, name: str, tell: Callable[[str], None]) -> Timel
             ranges, texts = _ranges(export)
         except (ValueError, TypeError, OverflowError) as error:
             raise TraceError(f"{name} is damaged: a table holds a value of the wrong kind ({error})") from None
-        marked = {"overheadType", "correlationId"} <= export.columns(_OVERHEAD)  # from export schema 3.24
-        stalls = _table(
-            export, _OVERHEAD * marked, STALL, _key("globalTid"), where=f"overheadType = {_COMMAND_BUFFER_FULL}"
-        )
+        stalls = _table(STALL, _stalls(export))
         calls, damage = reading.result()
         export.damage = export.damage or damage
         names = _name(export, ops, calls)
@@ -57,67 +57,67 @@ def read_export(database: Path, name: str, tell: Callable[[str], None]) -> Timel
     return trace
 
 
-def _key(column: str) -> str:
-    """Correlation ids repeat across processes."""
-    return f"{pid_of(column)} << {timeline.PROCESS_SHIFT} | correlationId"
+def _spans(export: Export, table: str, owner: str, *columns: str) -> Iterator[tuple[Batch, list[Ints]]]:
+    """With the further columns that were asked for. Correlation ids repeat across processes."""
+    for start, end, correlation, owners, *more in export.numbers(table, *_SPAN, owner, *columns):
+        key = (owners >> 24 & 0xFFFFFF) << timeline.PROCESS_SHIFT | correlation
+        yield {"start": start, "end": end, "key": key}, more
 
 
-def _table(
-    export: Export,
-    name: str,
-    dtype: np.dtype[Any],
-    *columns: str,
-    where: str = "1",
-    tell: Callable[[int], None] | None = None,
-) -> Table:
-    table, count = np.zeros(0, dtype), 0
-    for batch in _read_ahead(export.packed(name, ("start", '"end" - start', *columns), where)):
-        values = [np.fromstring(text, np.int64, sep=",") for text in batch]
-        values[1] += values[0]
-        if not values[0].all():  # CUPTI gives 0 where it has no time
-            values = [column[values[0] != 0] for column in values]
-        table.resize(count + len(values[0]), refcheck=False)  # in place, where joining pieces would need twice the room
-        for column, numbers in zip(dtype.names or (), values, strict=False):
-            table[column][count:] = numbers
-        count = len(table)
+def _only(batch: Batch, wanted: Mask) -> Batch:
+    if wanted.all():
+        return batch
+    places = np.flatnonzero(wanted)
+    return {column: values.take(places) for column, values in batch.items()}
+
+
+def _calls(export: Export) -> Iterator[Batch]:
+    telling = [row[0] for row in export.each("StringIds", "id | 0", where=_TELLING)]
+    for batch, (names, results) in _spans(export, tables.RUNTIME, "globalTid", "nameId", "returnValue"):
+        wanted = (np.isin(names, telling) & (results == 0)) | (batch["end"] - batch["start"] > _SLOW_CALL)
+        yield _only(batch | {"name": names}, wanted)
+
+
+def _stalls(export: Export) -> Iterator[Batch]:
+    if {"overheadType", "correlationId"} <= set(export.columns(_OVERHEAD)):  # from export schema 3.24
+        for batch, (kinds,) in _spans(export, _OVERHEAD, "globalTid", "overheadType"):
+            yield _only(batch, kinds == _COMMAND_BUFFER_FULL)
+
+
+def _gpu_work(export: Export) -> Iterator[Batch]:
+    def of(table: str, kind: int, *columns: str) -> Iterator[tuple[Batch, list[Ints]]]:
+        for batch, (stream, device, *more) in _spans(export, table, "globalPid", "streamId", "deviceId", *columns):
+            yield batch | {"stream": stream, "device": device, "kind": np.full(len(stream), kind)}, more
+
+    for batch, (names, x, y, z) in of(tables.KERNEL, timeline.KERNEL, "demangledName", "gridX", "gridY", "gridZ"):
+        yield batch | {"name": names, "blocks": np.minimum(x * y * z, 1 << 30)}
+    memories = [column for column in ("srcKind", "dstKind") if column in export.columns(_MEMCPY)]
+    for batch, kinds in of(_MEMCPY, timeline.TRANSFER, *memories):
+        pageable = np.zeros(len(batch["start"]), bool) | np.any([kind == 0 for kind in kinds], axis=0)
+        yield batch | {"name": np.where(pageable, _PAGEABLE_COPY, _COPY)}
+    for table, kind, name in ((_MEMSET, timeline.TRANSFER, _SET), (tables.GRAPH, timeline.GRAPH, _GRAPH)):
+        for batch, _ in of(table, kind):
+            yield batch | {"name": np.full(len(batch["start"]), name)}
+
+
+def _table(dtype: np.dtype[Any], batches: Iterable[Batch], tell: Callable[[int], None] | None = None) -> Table:
+    table = np.zeros(0, dtype)
+    for whole in batches:
+        batch, count = _only(whole, whole["start"] != 0), len(table)  # CUPTI gives 0 where it has no time
+        table.resize(count + len(batch["start"]), refcheck=False)  # in place: joining pieces needs twice the room
+        for column, values in batch.items():
+            table[column][count:] = values
         if tell:
-            tell(count)
+            tell(len(table))
     return table
 
 
-def _read_ahead(batches: Iterator[list[str]]) -> Iterator[list[str]]:
-    """SQLite reads the next batch while this one is turned into numbers."""
-    with ThreadPoolExecutor(1) as pool:
-        coming = pool.submit(next, batches, None)
-        while batch := coming.result():
-            coming = pool.submit(next, batches, None)
-            yield batch
-
-
 def _operations(export: Export, tell: Callable[[str], None]) -> Table:
-    def ops(name: str, label: str, blocks: str, kind: int) -> Table:
-        columns = _key("globalPid"), label, "streamId", blocks, "deviceId"
-        table = _table(export, name, OP, *columns, tell=lambda count: tell(f"read {count:,} GPU operations"))
-        table["kind"] = kind
-        return table
-
-    parts = [
-        ops(tables.KERNEL, "demangledName", "min(gridX * gridY * gridZ, 1 << 30)", timeline.KERNEL),
-        ops(
-            _MEMCPY,
-            "-1 - 3 * (srcKind = 0 OR dstKind = 0)" if {"srcKind", "dstKind"} <= export.columns(_MEMCPY) else "-1",
-            "0",
-            timeline.TRANSFER,
-        ),
-        ops("CUPTI_ACTIVITY_KIND_MEMSET", "-2", "0", timeline.TRANSFER),
-        ops(tables.GRAPH, "-3", "0", timeline.GRAPH),
-    ]
-    table = timeline.joined(parts, OP)
+    table = _table(OP, _gpu_work(export), lambda count: tell(f"read {count:,} GPU operations"))
     # Each process numbers the cards that it sees from 0.
-    rows = export.each("TARGET_INFO_CUDA_DEVICE", "pid", "cudaId", "gpuId", where="cudaId != gpuId")
-    own_numbers, processes = table["device"].copy(), process_of(table)
-    for pid, own, gpu in rows:
-        table["device"][(processes == pid) & (own_numbers == own)] = gpu
+    own_numbers = table["device"].copy()
+    for pid, own, gpu in export.each("TARGET_INFO_CUDA_DEVICE", "pid", "cudaId", "gpuId", where="cudaId != gpuId"):
+        table["device"][(process_of(table) == pid) & (own_numbers == own)] = gpu
     return table
 
 

@@ -1,0 +1,111 @@
+"""Columns of whole numbers, decoded straight from the pages of an SQLite file.
+
+An export has millions of kernels and calls. SQLite hands them over a value at a time, which was more than half of an
+analysis, and here numpy decodes a thousand pages at once. The layout is that of https://www.sqlite.org/fileformat.html.
+"""
+
+import os
+from collections.abc import Iterator, Sequence
+from typing import BinaryIO
+
+import numpy as np
+from numpy.typing import NDArray
+
+from nsysdoc.trace.timeline import Ints
+
+_INTERIOR, _LEAF = 5, 13  # the first byte of a table's page
+_BATCH = 1 << 21  # bytes
+_SPARE = 1 << 17  # so that no offset in a damaged page leads out of the buffer
+_MAX_DEPTH = 20
+_MORE = 128  # the bit by which a byte says that its number goes on in the next
+# By a value's serial type. 0 is NULL, 1 to 6 are integers, 7 is a float, 8 and 9 stand for 0 and 1, and the rest is text.
+_SIZES = np.array([0, 1, 2, 3, 4, 6, 8, 8, 0, 0, 0, 0, *((kind - 12) // 2 for kind in range(12, 256))], np.uint8)
+_IS_INTEGER = np.array([1 <= kind <= 6 for kind in range(256)])
+_SHIFTS = np.where(_IS_INTEGER, 64 - 8 * _SIZES.astype(np.int64), 0)
+_ONE = 9
+
+
+class Pages:
+    """What cannot be read is left out, and sets `damaged`. A value that is no integer is read as 0."""
+
+    def __init__(self, file: BinaryIO, size: int) -> None:
+        self._descriptor, self._size = file.fileno(), size
+        self._count = os.fstat(self._descriptor).st_size // size
+        self.damaged = False
+
+    def columns(self, root: int, wanted: Sequence[int]) -> Iterator[list[Ints]]:
+        """In batches of rows. `root` is the table's first page, and `wanted` are places in its list of columns."""
+        leaves, step = self._leaves(root), _BATCH // self._size
+        data = np.zeros(_BATCH + _SPARE, np.uint8)
+        for first in range(0, len(leaves), step):
+            self._read(numbers := leaves[first : first + step], data)
+            yield self._values(data, self._records(data, len(numbers)), wanted)
+
+    def _leaves(self, root: int) -> Ints:
+        """All lie at one depth of the table's tree."""
+        level = self._present([root])
+        for _ in range(_MAX_DEPTH):
+            if not len(level) or self._page(level[0])[0] != _INTERIOR:
+                return level
+            level = self._present([child for number in level for child in self._children(self._page(number))])
+        return self._present([0])
+
+    def _present(self, numbers: list[int]) -> Ints:
+        present = [number for number in dict.fromkeys(numbers) if 1 < number <= self._count]
+        self.damaged |= len(present) < len(numbers)
+        return np.array(present, np.int64)
+
+    def _page(self, number: int) -> bytes:
+        return os.pread(self._descriptor, self._size, (number - 1) * self._size)
+
+    def _children(self, page: bytes) -> list[int]:
+        count = int.from_bytes(page[3:5], "big")
+        if page[0] != _INTERIOR or 12 + 2 * count > len(page):
+            return [0]
+        cells = np.frombuffer(page, ">u2", count, 12).tolist()
+        return [int.from_bytes(page[at : at + 4], "big") for at in (*cells, 8)]
+
+    def _read(self, numbers: Ints, into: NDArray[np.uint8]) -> None:
+        """Neighbours in one call."""
+        edges = [0, *(np.flatnonzero(np.diff(numbers) != 1) + 1).tolist(), len(numbers)]
+        for first, end in zip(edges, edges[1:], strict=False):
+            room = into[first * self._size : end * self._size].data
+            os.preadv(self._descriptor, [room], (int(numbers[first]) - 1) * self._size)
+
+    def _records(self, data: NDArray[np.uint8], count: int) -> Ints:
+        """Where each row's record begins: after two numbers of varying length, its size and its rowid."""
+        pages = data[: count * self._size].reshape(count, self._size)
+        rows = pages[:, 3].astype(np.int64) << 8 | pages[:, 4]
+        sound = (pages[:, 0] == _LEAF) & (8 + 2 * rows <= self._size)
+        self.damaged |= not sound.all()
+        rows *= sound
+        cells = pages.view(">u2")[:, 4 : 4 + rows.max()]
+        at: Ints = np.repeat(np.arange(count) * self._size, rows) + cells[np.arange(cells.shape[1]) < rows[:, None]]
+        for _number in range(2):
+            for _byte in range(8):
+                if not (goes_on := data.take(at) >= _MORE).any():
+                    break
+                at += goes_on
+            at += 1
+        return at
+
+    def _values(self, data: NDArray[np.uint8], at: Ints, wanted: Sequence[int]) -> list[Ints]:
+        """A record is the size of its header, a serial type for each column, and then the values."""
+        width = max(wanted) + 2
+        headers = _at_every_byte(data, f"V{width}")[at].view(np.uint8).reshape(-1, width).T.copy()
+        if not (sound := headers.max(axis=0) < _MORE).all() or headers[0].min(initial=width) < width:
+            sound &= headers[0] >= width
+            self.damaged, at, headers = True, at[sound], headers[:, sound]
+        words, found = _at_every_byte(data, ">i8"), {}
+        at = at + headers[0]
+        for column, kinds in enumerate(headers[1:]):
+            kinds = kinds[:1] if (kinds == kinds[:1]).all() else kinds  # as most often; then one stands for all
+            if column in wanted:
+                found[column] = (words[at] >> _SHIFTS.take(kinds)) * _IS_INTEGER.take(kinds) + (kinds == _ONE)
+            at += _SIZES.take(kinds)
+        return [found[column] for column in wanted]
+
+
+def _at_every_byte(data: NDArray[np.uint8], kind: str) -> NDArray[np.int64]:
+    """A view whose items overlap."""
+    return np.ndarray((len(data) - np.dtype(kind).itemsize,), kind, data, strides=(1,))
