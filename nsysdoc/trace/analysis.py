@@ -19,13 +19,15 @@ from nsysdoc.trace.examined import Examined, TracedGpu, Weighed
 from nsysdoc.trace.findings import find_all
 from nsysdoc.trace.intervals import Union
 from nsysdoc.trace.lanes import Lane, lanes_of
+from nsysdoc.trace.launches import NEVER, take_out_launches
 from nsysdoc.trace.names import family_of
-from nsysdoc.trace.queue import NEVER, Queue, launches_of
+from nsysdoc.trace.queue import Queue
 from nsysdoc.trace.ranks import TracedRank
 from nsysdoc.trace.steps import find
 from nsysdoc.trace.steps.found import Found
 from nsysdoc.trace.steps.split import Split
-from nsysdoc.trace.timeline import KERNEL, Table, Timeline, lengths, ms, process_of, where
+from nsysdoc.trace.table import Table
+from nsysdoc.trace.timeline import KERNEL, Timeline, lengths, ms, process_of
 
 _CLOSE_UP_STEPS = 4
 _NEGLIGIBLE_MS = 0.05
@@ -66,28 +68,26 @@ def examine(trace: Timeline, path: str, question: Question) -> Result:
     missing = tuple(completeness.missing_data(trace.census))
     result = Result(Analysis(path, trace.kind, completeness.is_complete(missing), missing, ()), rank=trace.rank)
     chosen = _narrow(trace, path, question)
-    launches = launches_of(trace)
-    lanes = lanes_of(trace, launches, question.comm)
+    take_out_launches(trace)
+    lanes = lanes_of(trace, question.comm)
     question.tell("looking for steps")
-    main = max(lanes, key=lambda lane: lengths(lane.ops).sum()) if lanes else _lane_without_gpu(trace, launches)
+    main = max(lanes, key=lambda lane: lengths(lane.ops).sum()) if lanes else _lane_without_gpu(trace)
     by_device = [[one for one in lanes if one.device == n] for n in dict.fromkeys(lane.device for lane in lanes)]
     with ThreadPoolExecutor(1) as pool:  # numpy lets go of Python's lock, so queues and steps are looked at together
-        looking = (pool.map if len(trace.ops) < _ONE_AT_A_TIME else map)(
-            lambda own: _gpu(trace, launches, own), by_device
-        )
+        looking = (pool.map if len(trace.ops) < _ONE_AT_A_TIME else map)(lambda own: _gpu(trace, own), by_device)
         found = find.chosen(main, chosen, question.range_name) if len(chosen) else find.find(trace, main)
         split = Split(trace, main, found) if found else None
         question.tell("looking at the launch queue")
         gpus = list(looking)
     whole = (
-        (min(int(trace.ops["start"][0]), int(launches["start"].min(initial=NEVER))), int(trace.ops["end"].max()))
+        (min(int(trace.ops["start"][0]), int(trace.launches["start"].min(initial=NEVER))), int(trace.ops["end"].max()))
         if lanes
         else (0, 0)
     )
     steady = split.span if split else whole
     judged = [lane.during(*steady) for lane in lanes]
     stalls = next((gpu.queue.stalls for gpu in gpus if gpu.device.id == main.device), trace.stalls[:0])
-    steps = split.summary(Union.of(where(stalls, process_of(stalls) == main.process))) if split else None
+    steps = split.summary(Union.of(stalls[process_of(stalls) == main.process])) if split else None
     top, kinds = kernels.kernel_times(trace, judged)
     seen = Examined(trace, question.comm, steady, lanes, judged, gpus, split, steps, top, by_hand=len(chosen) > 0)
     result.weighed += find_all(seen)
@@ -103,11 +103,11 @@ def examine(trace: Timeline, path: str, question: Question) -> Result:
     return result
 
 
-def _lane_without_gpu(trace: Timeline, launches: Table) -> Lane:
+def _lane_without_gpu(trace: Timeline) -> Lane:
     """Of the process with the most ranges."""
     processes, counts = np.unique(process_of(trace.ranges), return_counts=True)
     process = int(processes[counts.argmax()]) if len(counts) else 0
-    return Lane(0, process, "", trace.ops, launches, np.zeros(len(trace.names), bool))
+    return Lane(0, process, "", trace.ops, trace.launches, np.zeros(len(trace.names), bool))
 
 
 def _keep_for_peers(result: Result, seen: Examined) -> None:
@@ -156,13 +156,13 @@ def _windows(whole: tuple[int, int], found: Found | None) -> list[tuple[int, int
     return [whole, (int(found.starts[middle]), int(found.ends[middle + _CLOSE_UP_STEPS - 1]))]
 
 
-def _gpu(trace: Timeline, launches: Table, lanes: list[Lane]) -> TracedGpu:
+def _gpu(trace: Timeline, lanes: list[Lane]) -> TracedGpu:
     """Its figures are of the whole trace."""
     number = lanes[0].device
-    ops = lanes[0].ops if len(lanes) == 1 else where(trace.ops, trace.ops["device"] == number)
+    ops = lanes[0].ops if len(lanes) == 1 else trace.ops[trace.ops["device"] == number]
     name, sm_count = trace.gpus.get(number, ("", 0))
     busy = 100 * Union.of(ops).total / max(int(ops["end"].max() - ops["start"][0]), 1)
-    queue = Queue.of(trace, launches, ops, number)
+    queue = Queue.of(trace, ops, number)
     summary = queue.summary(trace, ops)
     queue.depths.clear()
     count, hidden = int((ops["kind"] == KERNEL).sum()), overlap.overlap_of(trace, lanes, sm_count)

@@ -10,7 +10,8 @@ from nsysdoc.model.terms import Finding
 from nsysdoc.trace.lanes import Lane
 from nsysdoc.trace.queue import Queue
 from nsysdoc.trace.steps.split import Split
-from nsysdoc.trace.timeline import Table, Timeline
+from nsysdoc.trace.table import Table
+from nsysdoc.trace.timeline import Timeline
 
 Weighed = tuple[float, Finding]  # by the milliseconds at stake
 

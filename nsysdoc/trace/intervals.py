@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from nsysdoc.trace.timeline import Ints, Table
+from nsysdoc.trace.table import Ints, Table, is_ordered
 
 PIECE = 1 << 13  # rows at a time, so that what is worked on stays in the processor's cache
 
@@ -25,13 +25,13 @@ class Union:
     def of_times(cls, starts: Ints, ends: Ints) -> "Union":
         if not len(starts):
             return cls(starts, ends)
-        reach = np.maximum.accumulate(ends)
+        reach = reach_of(ends)
         opens = np.concatenate([[True], starts[1:] > reach[:-1]])
-        return cls(starts[opens], reach[np.append(opens[1:], True)])
+        return cls(starts, reach) if opens.all() else cls(starts[opens], reach[np.append(opens[1:], True)])
 
     @property
     def total(self) -> int:
-        return int((self.ends - self.starts).sum())
+        return int(np.subtract(self.ends.sum(), self.starts.sum()))  # right even where the two sums overflow
 
     def within(self, starts: Ints, ends: Ints) -> Ints:
         """How much of each of the given intervals is covered."""
@@ -41,10 +41,19 @@ class Union:
             covered[piece] = self._near(starts[piece].min(), ends[piece].max())._within(starts[piece], ends[piece])
         return covered
 
+    def within_by_name(self, spans: Table) -> Ints:
+        """The same, summed for each name."""
+        sums = np.zeros(int(spans["name"].max(initial=-1)) + 1, np.int64)
+        for piece in spans.pieces():
+            np.add.at(sums, piece["name"], self.within(piece["start"], piece["end"]))
+        return sums
+
     def gaps(self, start: int, end: int) -> "Union":
         """What it leaves free of that time."""
-        starts, ends = np.append(start, self.ends).clip(start, end), np.append(self.starts, end).clip(start, end)
-        return Union(starts[ends > starts], ends[ends > starts])
+        inside = slice(int(np.searchsorted(self.ends, start, "right")), int(np.searchsorted(self.starts, end)))
+        starts, ends = np.append(start, self.ends[inside]), np.append(self.starts[inside], end)
+        between = slice(int(starts[0] >= ends[0]), len(starts) - int(starts[-1] >= ends[-1]))
+        return Union(starts[between], ends[between])
 
     def _near(self, start: int, end: int) -> "Union":
         near = slice(max(int(np.searchsorted(self.ends, start)) - 1, 0), int(np.searchsorted(self.starts, end)) + 1)
@@ -59,3 +68,15 @@ class Union:
             return covered
 
         return covered_before(ends) - covered_before(starts)
+
+
+def reach_of(ends: Ints) -> Ints:
+    """The latest end so far."""
+    return ends if is_ordered(ends) else np.maximum.accumulate(ends)
+
+
+def count_up_to(ordered: Ints, values: Ints) -> Ints:
+    """For a piece of values that lie near each other, so that only a short stretch need be searched."""
+    first, last = np.searchsorted(ordered, [values.min(), values.max()], "right")
+    counts: Ints = first + np.searchsorted(ordered[first:last], values, "right")
+    return counts

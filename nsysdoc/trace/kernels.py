@@ -9,7 +9,7 @@ from nsysdoc.model.analysis import KernelKind, TopKernel
 from nsysdoc.trace.intervals import Union
 from nsysdoc.trace.lanes import Lane
 from nsysdoc.trace.names import COMMUNICATION, computing_kind, family_of, short_name
-from nsysdoc.trace.timeline import TRANSFER, Timeline, lengths, ms, where
+from nsysdoc.trace.timeline import TRANSFER, Timeline, lengths, ms
 
 _SHOWN = 10
 
@@ -17,8 +17,11 @@ _SHOWN = 10
 def kernel_times(trace: Timeline, lanes: Sequence[Lane]) -> tuple[tuple[TopKernel, ...], tuple[KernelKind, ...]]:
     calls, times, kinds = Counter[str](), Counter[str](), Counter[str]()
     for lane in lanes:
-        kernels = where(lane.ops, lane.ops["kind"] != TRANSFER)
-        counts, sums = np.bincount(kernels["name"]), np.bincount(kernels["name"], lengths(kernels))
+        counts, sums = np.zeros((2, len(trace.names)), np.int64)
+        for piece in lane.ops.pieces():
+            kernels = piece[piece["kind"] != TRANSFER]
+            np.add.at(counts, kernels["name"], 1)
+            np.add.at(sums, kernels["name"], lengths(kernels))
         for number in np.flatnonzero(counts).tolist():
             name, time = trace.names[number], int(sums[number])
             calls[short_name(name)] += int(counts[number])
@@ -37,7 +40,7 @@ def top_ranges(trace: Timeline) -> tuple[TopKernel, ...]:
         times[name] += int(sums[number])
     for name, _ in times.most_common(_SHOWN):  # threads may be in it at the same time
         own = np.array([family_of(one)[:100] == name for one in trace.names])[ranges["name"]]
-        times[name] = Union.of(ranges.compress(own)).total
+        times[name] = Union.of(ranges[own]).total
     return _ranked(calls, times, max(int(ranges["end"].max(initial=0)), 1))
 
 

@@ -6,9 +6,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from nsysdoc.trace.intervals import Union
+from nsysdoc.trace.intervals import Union, reach_of
 from nsysdoc.trace.names import communicates
-from nsysdoc.trace.timeline import KERNEL, TRANSFER, Mask, Table, Timeline, between, distinct, process_of, where
+from nsysdoc.trace.table import Mask, Table
+from nsysdoc.trace.timeline import KERNEL, TRANSFER, Timeline, between, distinct, of_process, processes_in
 
 MAX_LANES = 1024
 
@@ -24,7 +25,8 @@ class Lane:
 
     @property
     def comm(self) -> Table:
-        return self.ops.compress(self.is_comm[self.ops["name"]] & (self.ops["kind"] == KERNEL))
+        chosen: Mask = self.is_comm[self.ops["name"]] & (self.ops["kind"] == KERNEL)
+        return self.ops[chosen]
 
     def computing(self) -> Union:
         chosen = ~self.is_comm[self.ops["name"]] & (self.ops["kind"] != TRANSFER)
@@ -32,21 +34,20 @@ class Lane:
 
     def during(self, start: int, end: int) -> "Lane":
         """With the operations that run into that time from before it."""
-        first = int(np.searchsorted(np.maximum.accumulate(self.ops["end"]), start, "right"))
+        first = int(np.searchsorted(reach_of(self.ops["end"]), start, "right"))
         ops = self.ops[first : np.searchsorted(self.ops["start"], end)]
         return Lane(self.device, self.process, self.label, ops, between(self.launches, start, end), self.is_comm)
 
 
-def lanes_of(trace: Timeline, launches: Table, extra: Sequence[re.Pattern[str]]) -> list[Lane]:
+def lanes_of(trace: Timeline, extra: Sequence[re.Pattern[str]]) -> list[Lane]:
     is_comm = np.zeros(len(trace.names), bool)
     for number in np.flatnonzero(np.bincount(trace.ops["name"])).tolist():
         is_comm[number] = communicates(trace.names[number]) or any(one.search(trace.names[number]) for one in extra)
     found: list[Lane] = []
     for device in distinct(trace.ops["device"]):
-        ops, calls = (where(table, table["device"] == device) for table in (trace.ops, launches))
-        processes = distinct(process_of(ops))
+        ops, calls = (table[table["device"] == device] for table in (trace.ops, trace.launches))
+        processes = processes_in(ops)
         for process in processes[: MAX_LANES - len(found)]:
             label = f"GPU {device}" + f", {trace.who(process)}" * (len(processes) > 1 or trace.rank is not None)
-            own = (where(table, process_of(table) == process) for table in (ops, calls))
-            found.append(Lane(device, process, label, next(own), next(own), is_comm))
+            found.append(Lane(device, process, label, of_process(ops, process), of_process(calls, process), is_comm))
     return found

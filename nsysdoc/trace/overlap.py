@@ -11,7 +11,8 @@ from nsysdoc.trace.examined import Weighed
 from nsysdoc.trace.intervals import Union
 from nsysdoc.trace.lanes import Lane
 from nsysdoc.trace.names import short_name
-from nsysdoc.trace.timeline import KERNEL, Ints, Table, Timeline, distinct, lengths, ms, process_of
+from nsysdoc.trace.table import Ints, Table
+from nsysdoc.trace.timeline import KERNEL, OP, Timeline, distinct, lengths, ms, process_of
 
 FEW_SMS = 8
 _IN_LINE = re.compile(r"(?i)all_?reduce|all_?gather|reduce_?scatter|device_reduce")
@@ -35,7 +36,7 @@ def overlap_of(trace: Timeline, lanes: Sequence[Lane], sm_count: int) -> Overlap
             exposed.append(lengths(comm) - computing.within(comm["start"], comm["end"]))
     if not total:
         return None
-    comm, bare = np.concatenate(calls), np.concatenate(exposed)
+    comm, bare = Table.joined(OP, calls), np.concatenate(exposed)
     numbers: dict[str, list[int]] = {}
     for number in np.unique(comm["name"]).tolist():
         numbers.setdefault(short_name(trace.names[number]), []).append(number)

@@ -10,69 +10,18 @@ import numpy as np
 from numpy.typing import NDArray
 
 from nsysdoc.model.analysis import LaunchQueue, Share
-from nsysdoc.trace.intervals import PIECE, Union
+from nsysdoc.trace.intervals import PIECE, Union, count_up_to
 from nsysdoc.trace.names import short_name
-from nsysdoc.trace.timeline import (
-    PROCESS_SHIFT,
-    STALL,
-    Ints,
-    Mask,
-    Table,
-    Timeline,
-    distinct,
-    in_order,
-    joined,
-    lengths,
-    ms,
-    process_of,
-    where,
-)
+from nsysdoc.trace.table import Ints, Mask, Table, is_ordered
+from nsysdoc.trace.timeline import PROCESS_SHIFT, STALL, Timeline, distinct, lengths, ms, of_process, processes_in
 
-NEVER = np.iinfo(np.int64).max // 2
-LAUNCH = np.dtype([*STALL.descr, ("name", "i4"), ("op", "i4"), ("runs", "i8"), ("device", "i4"), ("stream", "i4")])
 MIN_DEPTH = 16  # a launch that waits behind less than this waits for something else
 NEAR_PEAK = 0.9
 _LONG_WAIT = 1_000_000
 _SHORT_WAIT = 10_000
 _PROMPTLY = 200_000  # how soon a waiting launch returns once a slot is free
 _ENOUGH_WAITS = 8
-
-
-def launches_of(trace: Timeline) -> Table:
-    """Each call that put work into a queue, with when that work began to run."""
-    ops, calls = trace.ops, trace.calls
-    if not len(ops) or not len(calls):
-        return np.empty(0, LAUNCH)
-    keys, firsts = _firsts(ops["key"])  # the nodes of a graph share one launch
-    place = np.minimum(np.searchsorted(keys, calls["key"]), len(keys) - 1)
-    ran = (keys[place] == calls["key"]) & (calls["key"] >= 0)
-    # Launches whose work had not run when the trace ended were queued too. They follow the last that did run.
-    others = np.flatnonzero(~ran & trace.named(calls, "Launch|Mem(cpy|set).*Async"))
-    wanted = calls["key"][others]
-    place[others] -= (keys[place[others]] >> PROCESS_SHIFT != wanted >> PROCESS_SHIFT) & (place[others] > 0)
-    found, queued = keys[place[others]], ran.copy()
-    queued[others[(found >> PROCESS_SHIFT == wanted >> PROCESS_SHIFT) & (found < wanted)]] = True
-    chosen = np.flatnonzero(queued)
-    chosen = chosen[np.sort(_firsts(calls["key"][chosen])[1])]  # a driver call inside a runtime call has its key
-    work = firsts[place[chosen]]
-    del keys, firsts, place
-    launches = np.empty(len(chosen), LAUNCH)
-    for piece in (slice(first, first + PIECE) for first in range(0, len(chosen), PIECE)):
-        own_calls, own_ops = calls.take(chosen[piece]), ops.take(work[piece])
-        for column in ("start", "end", "key", "name"):
-            launches[column][piece] = own_calls[column]
-        for column, source in (("op", "name"), ("runs", "start"), ("device", "device"), ("stream", "stream")):
-            launches[column][piece] = own_ops[source]
-    launches["runs"][~ran[chosen]] = NEVER
-    return launches
-
-
-def _firsts(keys: Ints) -> tuple[Ints, Ints]:
-    """The distinct keys in order, and where each first stands."""
-    if (keys[1:] > keys[:-1]).all():
-        return np.ascontiguousarray(keys), np.arange(len(keys))
-    distinct_keys, firsts = np.unique(keys, return_index=True)
-    return distinct_keys, firsts
+_ENOUGH_TO_KNOW = 1 << 18  # launches, from which to learn how long one usually takes
 
 
 @dataclass(frozen=True)
@@ -85,24 +34,26 @@ class Depth:
         """Operations that were launched before the trace began have been queued since its start."""
         earlier = ops[(ops["key"] < launches["key"].min()) & (ops["key"] >= 0)] if len(launches) else ops[:0]
         earlier = earlier[np.unique(earlier["key"], return_index=True)[1]]
-        entered = np.concatenate([np.zeros(len(earlier), np.int64), np.minimum(launches["end"], launches["runs"])])
-        left = np.concatenate([earlier["start"], launches["runs"]])
+        entered = np.zeros(len(earlier) + len(launches), np.int64)
+        np.minimum(launches["end"], launches["runs"], out=entered[len(earlier) :])
         entered.sort(kind="stable")  # they are nearly in order
-        left.sort(kind="stable")
-        return cls(entered, left)
+        left = np.concatenate([earlier["start"], launches["runs"]]) if len(earlier) else launches["runs"]
+        return cls(entered, left if is_ordered(left) else np.sort(left, kind="stable"))
 
     def at(self, times: Ints) -> NDArray[np.int32]:
         depth = np.empty(len(times), np.int32)
         for first in range(0, len(times), PIECE):
-            piece = np.ascontiguousarray(times[first : first + PIECE])
-            depth[first : first + PIECE] = _count_up_to(self.entered, piece) - _count_up_to(self.left, piece)
+            piece = times[first : first + PIECE]
+            depth[first : first + PIECE] = count_up_to(self.entered, piece) - count_up_to(self.left, piece)
         return depth
 
     @cached_property
     def peak(self) -> int:
-        entered = np.arange(1, len(self.entered) + 1)
-        entered -= np.searchsorted(self.left, self.entered, "right")
-        return int(entered.max(initial=0))
+        peak = 0
+        for first in range(0, len(self.entered), PIECE):
+            left = count_up_to(self.left, self.entered[first : first + PIECE])
+            peak = max(peak, int((np.arange(first + 1, first + 1 + len(left)) - left).max()))
+        return peak
 
 
 @dataclass(frozen=True)
@@ -115,50 +66,45 @@ class Queue:
     depths: list[Depth]  # one for each process
 
     @classmethod
-    def of(cls, trace: Timeline, launches: Table, ops: Table, device: int) -> "Queue":
-        own = where(launches, launches["device"] == device)
+    def of(cls, trace: Timeline, ops: Table, device: int) -> "Queue":
+        own = trace.launches[trace.launches["device"] == device]
         depths, inferred = [], []
-        stalls = _recorded(trace, launches, device)
-        for process in distinct(process_of(own)):
-            its, its_ops = (where(table, process_of(table) == process) for table in (own, ops))
+        stalls = _recorded(trace, device)
+        for process in processes_in(own):
+            its, its_ops = of_process(own, process), of_process(ops, process)
             depths.append(Depth.of(its, its_ops))
             for stream in () if len(stalls) or depths[-1].peak < MIN_DEPTH else distinct(its["stream"]):
-                if len(queued := where(its, its["stream"] == stream)) > MIN_DEPTH:
-                    depth = (
-                        depths[-1] if queued is its else Depth.of(queued, where(its_ops, its_ops["stream"] == stream))
-                    )
+                if len(queued := its[its["stream"] == stream]) > MIN_DEPTH:
+                    is_all = len(queued) == len(its)
+                    depth = depths[-1] if is_all else Depth.of(queued, its_ops[its_ops["stream"] == stream])
                     inferred.append(_inferred(queued, depth))
-        return cls(own, stalls if len(stalls) else in_order(joined(inferred, STALL)), bool(len(stalls)), depths)
+        waits = stalls if len(stalls) else Table.joined(STALL, inferred)
+        waits.sort()
+        return cls(own, waits, bool(len(stalls)), depths)
 
     def summary(self, trace: Timeline, ops: Table) -> LaunchQueue:
         stalls, source = self.stalls, "recorded" if self.recorded else "inferred"
         peak = max((depth.peak for depth in self.depths), default=0)
         if not len(stalls):
             return LaunchQueue(False, 0.0, peak, source)
-        behind = top_names(trace, ops["name"], Union.of(stalls).within(ops["start"], ops["end"]))
+        behind = top_names(trace, Union.of(stalls).within_by_name(ops))
         blocked = (stalls["end"] - stalls["start"]).sum()
         return LaunchQueue(
             True, ms(blocked), peak, source, len(stalls), ms(stalls["start"][0]), ms(stalls["end"].max()), behind
         )
 
 
-def _count_up_to(ordered: Ints, times: Ints) -> Ints:
-    first, last = np.searchsorted(ordered, [times.min(), times.max()], "right")
-    counts: Ints = first + np.searchsorted(ordered[first:last], times, "right")
-    return counts
-
-
-def top_names(trace: Timeline, names: Ints, times: Ints) -> tuple[Share, ...]:
+def top_names(trace: Timeline, sums: Ints) -> tuple[Share, ...]:
+    """`sums` has a time for each name."""
     totals: dict[str, float] = {}
-    sums = np.bincount(names, times)
     for index in np.flatnonzero(sums):
         name = short_name(trace.names[index])
         totals[name] = totals.get(name, 0) + sums[index]
     return tuple(Share(name, ms(totals[name])) for name in sorted(totals, key=lambda name: -totals[name])[:3])
 
 
-def _recorded(trace: Timeline, launches: Table, device: int) -> Table:
-    stalls = trace.stalls
+def _recorded(trace: Timeline, device: int) -> Table:
+    stalls, launches = trace.stalls, trace.launches
     if not len(stalls) or not len(launches):
         return stalls if len(trace.ops) and device == trace.ops["device"][0] else stalls[:0]
     # nsys names the call that was held up; failing that, the nearest launch of its process tells the device.
@@ -177,11 +123,11 @@ def excess_of(launches: Table, unhindered: Mask) -> Ints:
     excess = lengths(launches)
     for name in distinct(launches["name"]):
         same = launches["name"] == name
-        free = excess[same & unhindered]
-        usual = min(excess[same].min(), _SHORT_WAIT)
+        free = excess[:: (step := len(excess) // _ENOUGH_TO_KNOW + 1)][(same & unhindered)[::step]]
+        usual = excess.min(where=same, initial=_SHORT_WAIT)
         if len(free) >= _ENOUGH_WAITS:  # the mean, so that ordinary jitter cancels out in a sum of short waits
             usual = free[free <= 3 * np.median(free)].mean()
-        excess[same] -= int(usual)
+        np.subtract(excess, int(usual), out=excess, where=same)
     return np.maximum(excess, 0, out=excess)
 
 
@@ -201,10 +147,8 @@ def _inferred(launches: Table, depth: Depth) -> Table:
     released = (last_freed > starts) & (ends - last_freed < _PROMPTLY)
     one_long = released & (waits > _LONG_WAIT) & (ends - first_freed < np.maximum(_PROMPTLY, waits // 10))
     if not one_long.any() and (released.sum() < _ENOUGH_WAITS or waits[released].sum() < _LONG_WAIT):
-        return np.empty(0, STALL)
+        return Table.zeros(STALL)
     # Where it is full time and again, a launch also waits for the few microseconds that a short kernel takes.
     waited = at_peak & (excess > 0) if released.sum() >= _ENOUGH_WAITS else slow
-    stalls = np.empty(int(waited.sum()), STALL)
-    stalls["end"], stalls["key"] = launches["end"][waited], launches["key"][waited]
-    stalls["start"] = stalls["end"] - excess[waited]
-    return stalls
+    ends = launches["end"][waited]
+    return Table({"start": ends - excess[waited], "end": ends, "key": launches["key"][waited]})

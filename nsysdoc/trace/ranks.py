@@ -9,7 +9,8 @@ from nsysdoc.collectives.blame import behind
 from nsysdoc.model.terms import Confidence, Finding
 from nsysdoc.trace.examined import Weighed
 from nsysdoc.trace.lanes import Lane
-from nsysdoc.trace.timeline import Ints, Timeline, lengths, ms, process_of
+from nsysdoc.trace.table import Ints
+from nsysdoc.trace.timeline import Timeline, lengths, ms, of_process
 
 _MOSTLY_WAITING = 0.4  # of communication time
 _WORTH_TELLING = 1_000_000
@@ -30,12 +31,12 @@ class TracedRank:
 def rank_of(trace: Timeline, whole: Lane, steady: Lane, who: str, *, hung: bool) -> TracedRank:
     comm, collectives = steady.comm, {}
     for number in np.unique(comm["name"]).tolist():
-        own = comm.compress(comm["name"] == number)
+        own = comm[comm["name"] == number]
         collectives[trace.names[number]] = (own["end"] + trace.epoch, lengths(own))
-    ranges = trace.ranges.compress(process_of(trace.ranges) == whole.process)
+    ranges = of_process(trace.ranges, whole.process)
     counts = {trace.names[number]: int(count) for number, count in enumerate(np.bincount(ranges["name"])) if count}
     at = _first_unfinished(trace, whole.process) if hung else None
-    around = ranges.compress((ranges["start"] <= (at or 0)) & (ranges["end"] >= (at or 0)))
+    around = ranges[(ranges["start"] <= (at or 0)) & (ranges["end"] >= (at or 0))]
     inside = None if at is None else trace.names[around["name"][-1]] if len(around) else ""
     return TracedRank(
         who,
@@ -49,7 +50,7 @@ def rank_of(trace: Timeline, whole: Lane, steady: Lane, who: str, *, hung: bool)
 
 def _first_unfinished(trace: Timeline, process: int) -> int | None:
     """Launches into a graph that is being captured have no kernel either, so only the last run of them counts."""
-    calls = trace.calls.compress(trace.named(trace.calls, "Launch.*Kernel") & (process_of(trace.calls) == process))
+    calls = of_process(trace.calls_named("Launch.*Kernel"), process)
     lost = np.flatnonzero(~np.isin(calls["key"], trace.ops["key"]))
     if not len(lost):
         return None

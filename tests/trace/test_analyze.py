@@ -21,6 +21,7 @@ from nsysdoc.trace.completeness import Census, SeenOfRun, is_complete, missing_d
 from nsysdoc.trace.intervals import Union
 from nsysdoc.trace.read import pytorch as read_torch
 from nsysdoc.trace.read.export import opened
+from nsysdoc.trace.table import Table
 from nsysdoc.trace.timeline import STALL
 
 SEND = [re.compile("combine_send")]
@@ -246,7 +247,7 @@ def test_slicing_never_changes_what_is_read(monkeypatch, names, size, indent, da
 
 @given(st.lists(st.tuples(st.integers(0, 40), st.integers(0, 9))), st.integers(0, 50), st.integers(0, 50))
 def test_unions_agree_with_counting(spans, start, length):
-    union = Union.of(np.array(sorted((at, at + n, 0) for at, n in spans), STALL))
+    union = Union.of(Table.of_rows(STALL, sorted((at, at + n, 0) for at, n in spans)))
     covered = {moment for at, n in spans for moment in range(at, at + n)}
     assert union.total == len(covered)
     assert union.within(np.array([start]), np.array([start + length]))[0] == len(

@@ -10,7 +10,7 @@ from nsysdoc.trace.examined import Examined, Weighed, shares_in_words
 from nsysdoc.trace.idle import Idle
 from nsysdoc.trace.intervals import Union
 from nsysdoc.trace.lanes import Lane
-from nsysdoc.trace.queue import NEVER
+from nsysdoc.trace.launches import NEVER
 from nsysdoc.trace.timeline import Timeline, ms
 
 _LONG_GAP = 500_000

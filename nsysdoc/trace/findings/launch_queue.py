@@ -9,7 +9,8 @@ from nsysdoc.model.terms import Confidence, Finding
 from nsysdoc.trace.examined import Examined, TracedGpu, Weighed, shares_in_words
 from nsysdoc.trace.intervals import Union
 from nsysdoc.trace.queue import Queue, top_names
-from nsysdoc.trace.timeline import Table, Timeline, distinct, ms, process_of
+from nsysdoc.trace.table import Table
+from nsysdoc.trace.timeline import Timeline, lengths, ms, process_of, processes_in
 
 DEEP = 100
 _CPU_ONLY = 0.01
@@ -68,8 +69,8 @@ def _launched_from(queue: Queue, start: int) -> int:
 
 def _deep(trace: Timeline, queue: Queue, summary: LaunchQueue, gpu: str) -> Finding:
     waits = trace.calls[trace.named(trace.calls, "Synchronize")]
-    waits = waits[np.isin(process_of(waits), distinct(process_of(queue.launches)))]
-    shares = top_names(trace, waits["name"], waits["end"] - waits["start"])
+    waits = waits[np.isin(process_of(waits), processes_in(queue.launches))]
+    shares = top_names(trace, np.bincount(waits["name"], lengths(waits)))
     shares = tuple(Share(share.name.partition("_v")[0], share.ms) for share in shares)
     title = f"{gpu}: the launch queue got {summary.peak_depth:,} deep, but no launch waited for a slot"
     evidence = (f"the CPU waited in {shares_in_words(shares)}",) if shares else ()

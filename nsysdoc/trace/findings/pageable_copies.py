@@ -12,7 +12,7 @@ _WORTH_TELLING, _SHORTEST = 0.02, 1_000_000  # of the time; and in all
 
 def find(seen: Examined) -> Iterator[Weighed]:
     for lane in seen.judged:
-        if not len(copies := lane.ops.compress(seen.trace.named(lane.ops, "(?i)^memcpy.*pageable"))):
+        if not len(copies := lane.ops[seen.trace.named(lane.ops, "(?i)^memcpy.*pageable")]):
             continue
         copying = Union.of(copies)
         cost = copying.total - int(lane.computing().within(copying.starts, copying.ends).sum())

@@ -41,5 +41,5 @@ def _why(trace: Timeline, split: Split, part: int, step: int) -> str:
     both = lane.during(*split.span).ops, lane.during(int(starts[0]), int(ends[0])).ops
     usual, now = (np.bincount(ops["name"], lengths(ops), len(trace.names)) for ops in both)
     more = np.maximum(now - (usual - now) / max(len(split.times) - 1, 1), 0).astype(np.int64)
-    names = top_names(trace, np.arange(len(more)), more)
+    names = top_names(trace, more)
     return f"{names[0].name} took {names[0].ms:.1f} ms more" if names else ""

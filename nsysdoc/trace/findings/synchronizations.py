@@ -8,7 +8,7 @@ from nsysdoc.model.terms import Confidence, Finding
 from nsysdoc.trace.examined import Examined, Weighed
 from nsysdoc.trace.intervals import Union
 from nsysdoc.trace.queue import top_names
-from nsysdoc.trace.timeline import between, lengths, ms, process_of
+from nsysdoc.trace.timeline import between, lengths, ms, of_process
 
 _OFTEN, _WORTH_TELLING = 3, 0.05  # in a step; and of its time
 _LONGEST = 500_000  # of a gap that follows one. What lasts longer is the CPU's own work
@@ -17,9 +17,8 @@ _LONGEST = 500_000  # of a gap that follows one. What lasts longer is the CPU's 
 def find(seen: Examined) -> Iterator[Weighed]:
     if not (split := seen.split):
         return
-    calls = between(seen.trace.calls, *split.span)
-    waits = calls.compress(seen.trace.named(calls, "Synchronize|^cudaMemcpy(_v|$)"))
-    waits = waits.compress(process_of(waits) == split.lane.process)
+    waits = of_process(seen.trace.calls_named("Synchronize|^cudaMemcpy(_v|$)"), split.lane.process)
+    waits = between(waits, *split.span)
     if len(waits) < _OFTEN * len(split.times):
         return
     gaps = Union.of(split.lane.during(*split.span).ops).gaps(*split.span)
@@ -30,7 +29,7 @@ def find(seen: Examined) -> Iterator[Weighed]:
         lost = ms(cost / len(split.times))
         title = f"The CPU waits for the GPU {each:.0f} times in a step, which costs about {lost:.2f} ms of each"
         names = ", ".join(
-            share.name.partition("_v")[0] for share in top_names(seen.trace, waits["name"], lengths(waits))
+            share.name.partition("_v")[0] for share in top_names(seen.trace, np.bincount(waits["name"], lengths(waits)))
         )
         evidence = (f"after each the GPU has nothing to do until the next launch; the calls are {names}",)
         advice = (

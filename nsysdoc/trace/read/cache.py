@@ -12,11 +12,12 @@ import msgspec
 import numpy as np
 
 from nsysdoc.trace.completeness import Census
-from nsysdoc.trace.timeline import CALL, OP, Timeline
+from nsysdoc.trace.table import Table
+from nsysdoc.trace.timeline import CALL, OP, STALL, Timeline
 from nsysdoc.version import __version__
 
 MAX_ENTRIES, MAX_BYTES = 8, 4 << 30
-_TABLES = ("ops", "calls", "stalls", "ranges")
+_TABLES = {"ops": OP, "calls": CALL, "stalls": STALL, "ranges": CALL}
 
 
 class _Stored(NamedTuple):
@@ -40,7 +41,9 @@ def fetch(entry: Path) -> Timeline | None:
     try:
         with np.load(entry) as stored:
             facts = msgspec.json.decode(stored["facts"].tobytes(), type=_Stored)
-            ops, calls, stalls, ranges = (stored[name] for name in _TABLES)
+            ops, calls, stalls, ranges = (
+                Table({column: stored[f"{name} {column}"] for column in layout}) for name, layout in _TABLES.items()
+            )
         entry.touch()
     except (OSError, ValueError, KeyError, EOFError, zipfile.BadZipFile):
         return None
@@ -61,7 +64,7 @@ def fetch(entry: Path) -> Timeline | None:
 def store(entry: Path, trace: Timeline) -> None:
     """Where there is no room for it, the next look exports again."""
     facts = msgspec.json.encode(_Stored(trace.kind, trace.names, trace.census, trace.gpus, trace.epoch, trace.program))
-    tables = {name: getattr(trace, name) for name in _TABLES}
+    tables = {f"{name} {column}": getattr(trace, name)[column] for name, layout in _TABLES.items() for column in layout}
     with contextlib.suppress(OSError):
         entry.parent.mkdir(0o700, parents=True, exist_ok=True)
         with tempfile.NamedTemporaryFile(dir=entry.parent) as draft:

@@ -10,7 +10,7 @@ from nsysdoc.errors import TraceError
 from nsysdoc.model.trial import NamedRange
 from nsysdoc.trace.completeness import Census
 from nsysdoc.trace.read.pages import Pages
-from nsysdoc.trace.timeline import Ints
+from nsysdoc.trace.table import Ints
 
 KERNEL, RUNTIME, GRAPH = (f"CUPTI_ACTIVITY_KIND_{name}" for name in ("KERNEL", "RUNTIME", "GRAPH_TRACE"))
 NVTX, RANGE_NAME = "NVTX_EVENTS", "coalesce(text, (SELECT value FROM StringIds WHERE id = textId))"

@@ -4,6 +4,7 @@ An export has millions of kernels and calls. SQLite hands them over a value at a
 analysis, and here numpy decodes a thousand pages at once. The layout is that of https://www.sqlite.org/fileformat.html.
 """
 
+import itertools
 import os
 from collections.abc import Iterator, Sequence
 from typing import BinaryIO
@@ -11,14 +12,14 @@ from typing import BinaryIO
 import numpy as np
 from numpy.typing import NDArray
 
-from nsysdoc.trace.timeline import Ints
+from nsysdoc.trace.table import Ints
 
 _INTERIOR, _LEAF = 5, 13  # the first byte of a table's page
 _BATCH = 1 << 21  # bytes
 _SPARE = 1 << 17  # so that no offset in a damaged page leads out of the buffer
 _MAX_DEPTH = 20
 _MORE = 128  # the bit by which a byte says that its number goes on in the next
-# By a value's serial type. 0 is NULL, 1 to 6 are integers, 7 is a float, 8 and 9 stand for 0 and 1, and the rest is text.
+# By a value's serial type: 0 is NULL, 1 to 6 are integers, 7 is a float, 8 and 9 are 0 and 1, and the rest is text.
 _SIZES = np.array([0, 1, 2, 3, 4, 6, 8, 8, 0, 0, 0, 0, *((kind - 12) // 2 for kind in range(12, 256))], np.uint8)
 _IS_INTEGER = np.array([1 <= kind <= 6 for kind in range(256)])
 _SHIFTS = np.where(_IS_INTEGER, 64 - 8 * _SIZES.astype(np.int64), 0)
@@ -68,7 +69,7 @@ class Pages:
     def _read(self, numbers: Ints, into: NDArray[np.uint8]) -> None:
         """Neighbours in one call."""
         edges = [0, *(np.flatnonzero(np.diff(numbers) != 1) + 1).tolist(), len(numbers)]
-        for first, end in zip(edges, edges[1:], strict=False):
+        for first, end in itertools.pairwise(edges):
             room = into[first * self._size : end * self._size].data
             os.preadv(self._descriptor, [room], (int(numbers[first]) - 1) * self._size)
 

@@ -19,7 +19,8 @@ import numpy as np
 from nsysdoc.errors import TraceError
 from nsysdoc.trace import timeline
 from nsysdoc.trace.completeness import Census
-from nsysdoc.trace.timeline import CALL, OP, STALL, Table, Timeline
+from nsysdoc.trace.table import Layout, Table
+from nsysdoc.trace.timeline import CALL, OP, STALL, Timeline
 
 SLICE = 1 << 21
 MAX_EVENT = 64 << 20  # also the most that may stand before the events
@@ -205,8 +206,8 @@ class _Collected:
             self._table([e for e in events if e.cat == "overhead" and e.name == "Command Buffer Full"], STALL)
         )
 
-    def _table(self, events: list[_Event], dtype: np.dtype[Any]) -> Table:
-        table = np.zeros(len(events), dtype)
+    def _table(self, events: list[_Event], layout: Layout) -> Table:
+        table = Table.zeros(layout, len(events))
         # Microseconds since 1970 are too large to hold nanoseconds in a float, so the origin comes off first.
         times = np.array([[e.ts for e in events], [e.dur for e in events]]) - [[self._origin or 0], [0]]
         if not (np.abs(times) < 4e15).all():
@@ -214,16 +215,16 @@ class _Collected:
         table["start"] = np.rint(times[0] * 1000)
         table["end"] = table["start"] + np.rint(times[1] * 1000).astype(np.int64)
         table["key"] = [-1 if event.args.correlation is None else event.args.correlation for event in events]
-        if dtype is not STALL:
+        if layout is not STALL:
             table["name"] = [self._names[event.name] for event in events]
         return table
 
     def timeline(self, gpus: dict[int, tuple[str, int]], rank: int | None, base: int) -> Timeline:
-        tables = [timeline.joined(*pair) for pair in ((self._ops, OP), (self._calls, CALL), (self._stalls, STALL))]
+        tables = [Table.joined(*pair) for pair in ((OP, self._ops), (CALL, self._calls), (STALL, self._stalls))]
         del self._ops, self._calls, self._stalls
         census = Census(is_nsys=False, has_gpu=bool(gpus), cut_off=self.problem, skipped=self.skipped)
         functions = (table for thread in self._launchers for table in self._functions[thread])
-        ranges, operators = timeline.joined(self._ranges, CALL), timeline.joined([*self._operators, *functions], CALL)
+        ranges, operators = Table.joined(CALL, self._ranges), Table.joined(CALL, [*self._operators, *functions])
         names = [name.encode(errors="replace").decode() for name in self._names]
         epoch = base + int((self._origin or 0) * 1000)
         made = Timeline(

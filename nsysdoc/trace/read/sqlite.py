@@ -3,7 +3,6 @@
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
@@ -11,9 +10,10 @@ from nsysdoc.errors import TraceError
 from nsysdoc.trace import timeline
 from nsysdoc.trace.read import export as tables
 from nsysdoc.trace.read.export import Export, opened, pid_of
-from nsysdoc.trace.timeline import CALL, OP, STALL, Ints, Mask, Table, Timeline, process_of
+from nsysdoc.trace.table import Ints, Layout, Mask, Table
+from nsysdoc.trace.timeline import CALL, OP, STALL, Timeline, process_of
 
-Batch = dict[str, Ints]  # some rows, by column
+Columns = dict[str, Ints]
 
 _COMMAND_BUFFER_FULL = 8
 _COPY, _SET, _GRAPH, _PAGEABLE_COPY = -1, -2, -3, -4  # no string of nsys's has such a number
@@ -52,61 +52,51 @@ def read_export(database: Path, name: str, tell: Callable[[str], None]) -> Timel
     trace = Timeline(
         "nsys export", ops, calls, stalls, [*names, *texts], census, gpus, ranges, began or 0, program=program[:400]
     )
-    census.kernels = _counts(process_of(trace.ops)[trace.ops["kind"] == timeline.KERNEL])
-    census.launches = _counts(process_of(trace.calls)[trace.named(trace.calls, "^cu.*Launch.*Kernel")])
+    census.kernels = _counts(trace.ops, trace.ops["kind"] == timeline.KERNEL)
+    census.launches = _counts(trace.calls, trace.named(trace.calls, "^cu.*Launch.*Kernel"))
     return trace
 
 
-def _spans(export: Export, table: str, owner: str, *columns: str) -> Iterator[tuple[Batch, list[Ints]]]:
+def _spans(export: Export, table: str, owner: str, *columns: str) -> Iterator[tuple[Columns, list[Ints]]]:
     """With the further columns that were asked for. Correlation ids repeat across processes."""
     for start, end, correlation, owners, *more in export.numbers(table, *_SPAN, owner, *columns):
         key = (owners >> 24 & 0xFFFFFF) << timeline.PROCESS_SHIFT | correlation
         yield {"start": start, "end": end, "key": key}, more
 
 
-def _only(batch: Batch, wanted: Mask) -> Batch:
-    if wanted.all():
-        return batch
-    places = np.flatnonzero(wanted)
-    return {column: values.take(places) for column, values in batch.items()}
-
-
-def _calls(export: Export) -> Iterator[Batch]:
+def _calls(export: Export) -> Iterator[Table]:
     telling = [row[0] for row in export.each("StringIds", "id | 0", where=_TELLING)]
     for batch, (names, results) in _spans(export, tables.RUNTIME, "globalTid", "nameId", "returnValue"):
         wanted = (np.isin(names, telling) & (results == 0)) | (batch["end"] - batch["start"] > _SLOW_CALL)
-        yield _only(batch | {"name": names}, wanted)
+        yield Table(batch | {"name": names})[wanted]
 
 
-def _stalls(export: Export) -> Iterator[Batch]:
+def _stalls(export: Export) -> Iterator[Table]:
     if {"overheadType", "correlationId"} <= set(export.columns(_OVERHEAD)):  # from export schema 3.24
         for batch, (kinds,) in _spans(export, _OVERHEAD, "globalTid", "overheadType"):
-            yield _only(batch, kinds == _COMMAND_BUFFER_FULL)
+            yield Table(batch)[kinds == _COMMAND_BUFFER_FULL]
 
 
-def _gpu_work(export: Export) -> Iterator[Batch]:
-    def of(table: str, kind: int, *columns: str) -> Iterator[tuple[Batch, list[Ints]]]:
+def _gpu_work(export: Export) -> Iterator[Table]:
+    def of(table: str, kind: int, *columns: str) -> Iterator[tuple[Columns, list[Ints]]]:
         for batch, (stream, device, *more) in _spans(export, table, "globalPid", "streamId", "deviceId", *columns):
             yield batch | {"stream": stream, "device": device, "kind": np.full(len(stream), kind)}, more
 
     for batch, (names, x, y, z) in of(tables.KERNEL, timeline.KERNEL, "demangledName", "gridX", "gridY", "gridZ"):
-        yield batch | {"name": names, "blocks": np.minimum(x * y * z, 1 << 30)}
+        yield Table(batch | {"name": names, "blocks": np.minimum(x * y * z, 1 << 30)})
     memories = [column for column in ("srcKind", "dstKind") if column in export.columns(_MEMCPY)]
     for batch, kinds in of(_MEMCPY, timeline.TRANSFER, *memories):
         pageable = np.zeros(len(batch["start"]), bool) | np.any([kind == 0 for kind in kinds], axis=0)
-        yield batch | {"name": np.where(pageable, _PAGEABLE_COPY, _COPY)}
+        yield Table(batch | {"name": np.where(pageable, _PAGEABLE_COPY, _COPY)})
     for table, kind, name in ((_MEMSET, timeline.TRANSFER, _SET), (tables.GRAPH, timeline.GRAPH, _GRAPH)):
         for batch, _ in of(table, kind):
-            yield batch | {"name": np.full(len(batch["start"]), name)}
+            yield Table(batch | {"name": np.full(len(batch["start"]), name)})
 
 
-def _table(dtype: np.dtype[Any], batches: Iterable[Batch], tell: Callable[[int], None] | None = None) -> Table:
-    table = np.zeros(0, dtype)
-    for whole in batches:
-        batch, count = _only(whole, whole["start"] != 0), len(table)  # CUPTI gives 0 where it has no time
-        table.resize(count + len(batch["start"]), refcheck=False)  # in place: joining pieces needs twice the room
-        for column, values in batch.items():
-            table[column][count:] = values
+def _table(layout: Layout, batches: Iterable[Table], tell: Callable[[int], None] | None = None) -> Table:
+    table = Table.zeros(layout)
+    for batch in batches:
+        table.extend(batch[batch["start"] != 0])  # CUPTI gives 0 where it has no time
         if tell:
             tell(len(table))
     return table
@@ -137,8 +127,8 @@ def _ranges(export: Export) -> tuple[Table, list[str]]:
     ):
         named = ((*row[:3], str(row[3]).partition(", op_id")[0].partition(", seq =")[0]) for row in batch)
         rows = [(start, end or start, key, numbers.setdefault(text, len(numbers))) for start, end, key, text in named]
-        parts.append(np.array(rows, CALL))
-    return timeline.joined(parts, CALL), list(numbers)
+        parts.append(Table.of_rows(CALL, rows))
+    return Table.joined(CALL, parts), list(numbers)
 
 
 def _name(export: Export, *named: Table) -> list[str]:
@@ -151,5 +141,9 @@ def _name(export: Export, *named: Table) -> list[str]:
     return [_OWN_NAMES.get(number) or strings.get(number, "unnamed") for number in used.tolist()]
 
 
-def _counts(processes: timeline.Ints) -> dict[int, int]:
-    return {process: int((processes == process).sum()) for process in timeline.distinct(processes)}
+def _counts(table: Table, chosen: Mask) -> dict[int, int]:
+    """By process."""
+    processes = timeline.processes_in(table)
+    owners = process_of(table)[chosen] if len(processes) > 1 else None
+    counts = {one: int(np.count_nonzero(chosen if owners is None else owners == one)) for one in processes}
+    return {process: count for process, count in counts.items() if count}

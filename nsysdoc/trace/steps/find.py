@@ -9,7 +9,8 @@ from nsysdoc.trace.names import family_of
 from nsysdoc.trace.steps.found import MIN_STEPS, Found, on_gpu, outermost
 from nsysdoc.trace.steps.inferred import from_kernels
 from nsysdoc.trace.steps.labels import labelled
-from nsysdoc.trace.timeline import Table, Timeline, process_of
+from nsysdoc.trace.table import Table
+from nsysdoc.trace.timeline import Timeline, process_of
 
 _MAX_CANDIDATES = 200
 _OF_LIBRARIES = re.compile(r"nccl|gloo:|aten::|autograd::|cub::|thrust::|cu(blas|dnn)")
@@ -22,13 +23,13 @@ def ranges_named(trace: Timeline, wanted: str) -> Table:
     loose = np.array(
         [family_of(name).strip(" #_-:=") == family_of(wanted).strip(" #_-:=") for name in trace.names], bool
     )
-    found = trace.ranges.compress(exact[trace.ranges["name"]])
-    return found if len(found) else trace.ranges.compress(loose[trace.ranges["name"]])
+    found = trace.ranges[exact[trace.ranges["name"]]]
+    return found if len(found) else trace.ranges[loose[trace.ranges["name"]]]
 
 
 def chosen(lane: Lane, ranges: Table, name: str) -> Found:
     """The user's own choice. What lies between those ranges is not judged."""
-    own = ranges.compress(process_of(ranges) == lane.process)
+    own = ranges[process_of(ranges) == lane.process]
     own = outermost(own if len(own) else ranges)
     starts, ends = on_gpu(lane, own["start"]), on_gpu(lane, own["end"])
     return Found(
@@ -41,7 +42,7 @@ def find(trace: Timeline, lane: Lane) -> Found | None:
 
 
 def _from_ranges(trace: Timeline, lane: Lane) -> Found | None:
-    ranges = trace.ranges.compress(process_of(trace.ranges) == lane.process)
+    ranges = trace.ranges[process_of(trace.ranges) == lane.process]
     families: dict[str, list[int]] = {}
     counts = np.bincount(ranges["name"])
     for number in np.flatnonzero(counts).tolist():
@@ -56,7 +57,7 @@ def _from_ranges(trace: Timeline, lane: Lane) -> Found | None:
     longest = sorted(repeated, key=lambda name: -times[repeated[name]].sum())[:_MAX_CANDIDATES]
     best: tuple[tuple[float, ...], Table, str] | None = None
     for name in longest:
-        own = outermost(ranges.compress(np.isin(ranges["name"], repeated[name])))
+        own = outermost(ranges[np.isin(ranges["name"], repeated[name])])
         first, last = (np.searchsorted(lane.launches["start"], own[column]) for column in ("start", "end"))
         inside, spanned = int((last - first).sum()), int(last[-1] - first[0])
         holds_the_work = 2 * inside > spanned > 0.3 * len(lane.launches) or not len(lane.ops)
@@ -66,7 +67,7 @@ def _from_ranges(trace: Timeline, lane: Lane) -> Found | None:
     if best is None:
         return None
     _, own, name = best
-    again = own.compress(own["name"] == own["name"][0])
+    again = own[own["name"] == own["name"][0]]
     # Numbers that come round again are those of layers or microbatches, not of steps.
     starts = again["start"] if MIN_STEPS <= len(again) < len(own) else own["start"]
     edges = on_gpu(lane, np.append(starts, own["end"][-1]))

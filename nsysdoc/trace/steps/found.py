@@ -5,8 +5,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from nsysdoc.trace.lanes import Lane
-from nsysdoc.trace.queue import NEVER
-from nsysdoc.trace.timeline import Ints, Table
+from nsysdoc.trace.launches import NEVER
+from nsysdoc.trace.table import Ints, Table
 
 MIN_STEPS = 3
 
@@ -32,7 +32,7 @@ class Found:
 
 
 def outermost(ranges: Table) -> Table:
-    return ranges.compress(np.append(True, ranges["start"][1:] >= np.maximum.accumulate(ranges["end"])[:-1]))
+    return ranges[np.append(True, ranges["start"][1:] >= np.maximum.accumulate(ranges["end"])[:-1])]
 
 
 def on_gpu(lane: Lane, times: Ints) -> Ints:
@@ -46,7 +46,7 @@ def on_gpu(lane: Lane, times: Ints) -> Ints:
     ends = ops["end"][place]
     if len(ops) > 1.1 * len(launches):  # the nodes of a graph share one launch, and it ends with the last
         keys, of_time = np.unique(ops["key"][place], return_inverse=True)
-        nodes, latest = ops.compress(np.isin(ops["key"], keys)), np.zeros(len(keys), np.int64)
+        nodes, latest = ops[np.isin(ops["key"], keys)], np.zeros(len(keys), np.int64)
         np.maximum.at(latest, np.searchsorted(keys, nodes["key"]), nodes["end"])
         ends = np.where(keys[of_time] >= 0, latest[of_time], ends)
     moved: Ints = np.maximum.accumulate(np.where(last >= 0, np.maximum(times, ends), times))

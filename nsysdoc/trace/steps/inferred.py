@@ -7,7 +7,8 @@ import numpy as np
 from nsysdoc.trace.lanes import Lane
 from nsysdoc.trace.names import short_name
 from nsysdoc.trace.steps.found import MIN_STEPS, Found
-from nsysdoc.trace.timeline import TRANSFER, Ints, Timeline, process_of
+from nsysdoc.trace.table import Ints
+from nsysdoc.trace.timeline import TRANSFER, Timeline, process_of
 
 _SYNCHRONIZATION, _PAUSE = "synchronization", "pause"
 _MAX_MARKS = 20
@@ -62,7 +63,7 @@ def _marks(
     trace: Timeline, lane: Lane, starts: Ints, ends: Ints, names: Ints, counts: Ints
 ) -> Iterator[tuple[Ints, str]]:
     """Places in the order of the kernels at which a step might begin."""
-    waits = trace.calls.compress(trace.named(trace.calls, "Synchronize"))
+    waits = trace.calls[trace.named(trace.calls, "Synchronize")]
     after = np.unique(np.append(0, np.searchsorted(starts, waits["end"][process_of(waits) == lane.process])))
     yield after[after < len(starts)], _SYNCHRONIZATION
     gaps = np.maximum.accumulate(ends)[:-1]

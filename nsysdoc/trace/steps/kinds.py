@@ -4,7 +4,8 @@ import numpy as np
 
 from nsysdoc.trace.lanes import Lane
 from nsysdoc.trace.steps.found import MIN_STEPS, Found
-from nsysdoc.trace.timeline import TRANSFER, Ints, Timeline, where
+from nsysdoc.trace.table import Ints
+from nsysdoc.trace.timeline import TRANSFER, Timeline
 
 ONLY_KIND = "step"
 _MAX_KINDS = 6
@@ -21,7 +22,7 @@ def kinds_of(trace: Timeline, lane: Lane, found: Found, work: Ints) -> tuple[lis
     replays = np.searchsorted(graphs, found.ends) > np.searchsorted(graphs, found.starts)
     if replays.any() and not replays.all():
         return ["no graph", "graph replay"], replays.astype(np.int64)
-    kernels = where(lane.ops, lane.ops["kind"] != TRANSFER)
+    kernels = lane.ops[lane.ops["kind"] != TRANSFER]
     first, last = np.searchsorted(kernels["start"], found.starts), np.searchsorted(kernels["start"], found.ends)
     by_count, by_work = _clusters(last - first + 10, _OTHER_COUNT), _clusters(work + 10_000, _OTHER_WORK)
     if by_work.any():  # the same kernels, only slower, are a slow step and no kind

@@ -10,7 +10,8 @@ from nsysdoc.config import load
 from nsysdoc.trace.intervals import Union
 from nsysdoc.trace.lanes import Lane
 from nsysdoc.trace.steps.found import Found, Labels, on_gpu, outermost
-from nsysdoc.trace.timeline import Ints, Timeline, lengths, process_of
+from nsysdoc.trace.table import Ints
+from nsysdoc.trace.timeline import Timeline, lengths, process_of
 
 PREFILL, DECODE, MIXED, EMPTY = "prefill", "decode", "mixed", "empty"
 _PAUSE, _SHORTEST_PAUSE = 10, 20_000_000  # an engine that rests for so many steps' time, and so long, has no requests
@@ -40,11 +41,11 @@ def _label(name: str) -> _Label | None:
 
 def labelled(trace: Timeline, lane: Lane) -> Found | None:
     """A step lasts until the next begins, since sampling and scheduling follow its range."""
-    ranges = trace.ranges.compress(process_of(trace.ranges) == lane.process)
+    ranges = trace.ranges[process_of(trace.ranges) == lane.process]
     labels = {number: one for number in np.unique(ranges["name"]).tolist() if (one := _label(trace.names[number]))}
     if not labels:
         return None
-    own = outermost(ranges.compress(np.isin(ranges["name"], list(labels))))
+    own = outermost(ranges[np.isin(ranges["name"], list(labels))])
     said = [labels[number] for number in own["name"].tolist()]
     edges = on_gpu(lane, np.append(own["start"], own["end"][-1]))
     starts, ends = edges[:-1].copy(), edges[1:].copy()

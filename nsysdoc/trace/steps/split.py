@@ -11,7 +11,8 @@ from nsysdoc.trace.lanes import Lane
 from nsysdoc.trace.steps.found import MIN_STEPS, Found
 from nsysdoc.trace.steps.kinds import kinds_of, warm_up
 from nsysdoc.trace.steps.labels import DECODE, decode_stood_still
-from nsysdoc.trace.timeline import TRANSFER, Ints, Mask, Timeline, ms
+from nsysdoc.trace.table import Ints, Mask
+from nsysdoc.trace.timeline import TRANSFER, Timeline, ms
 
 PARTS = ("compute", "exposed communication", "transfers", "idle time")
 _SLOW = 2.0  # times the median of its kind
