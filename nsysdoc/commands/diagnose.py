@@ -139,7 +139,7 @@ def _with_trials(record: Record, setup: TrialSetup, plans: Sequence[Plan]) -> Re
     except HostError as error:
         if not record.trials:
             raise
-        return replace(record, stopped_by=f"as nsysdoc {error}")
+        return replace(record, stopped_by=f"by an error: {error}")
 
 
 def _why_stop(record: Record, setup: TrialSetup) -> str:

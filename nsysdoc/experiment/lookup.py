@@ -59,7 +59,7 @@ class Trials:
             not (self._scope.collective or self.history.cannot_run_again)
             and self.history.app_runs < self._scope.max_runs
         )
-        has_report = first.report is not None and first.report.size > 0
+        has_report = bool(first.kept_reports or (first.report and first.report.size))
         return (
             bool(record.command.outer and has_runs and not has_report)
             and plan.purpose is Purpose.VERIFY

@@ -41,7 +41,7 @@ class ProcessProbe:
         if context.thorough or not sample.phase.before_app:
             shown |= _with_sockets([process for process in wanted if process.role is not Role.APP])
         resting = (process for process in shown.values() if process.session not in running)
-        shown |= {process.pid: replace(process, io=proc.io_bytes(process.pid)) for process in resting}
+        shown |= {process.pid: replace(process, io=_moved(process, sample)) for process in resting}
         return replace(sample, processes=tuple(shown.values()))
 
     def _with_sessions(self, sample: Sample, before: Sample) -> Sample:
@@ -88,6 +88,13 @@ def _settled(session: Session, sample: Sample) -> Session:
         return replace(session, phase=max(session.phase, layout.phase_without_log(own), key=_rank))
     ended = session.phase is Phase.APP_RUN and not layout.primary(own, session.app_pid)
     return replace(session, phase=Phase.APP_EXIT) if ended else session
+
+
+def _moved(process: Process, sample: Sample) -> int:
+    """While it collects, the agent reads /proc for every process on the machine, and that is no work on the report."""
+    read, written = proc.read_and_written(f"/proc/{process.pid}")
+    polls = process.role is Role.AGENT and any(one.id == process.session and one.collecting for one in sample.sessions)
+    return written if polls else read + written
 
 
 def _libraries(pid: int, job: Collection[Process]) -> tuple[str, ...]:

@@ -38,9 +38,12 @@ def nsys_call(
         ours, theirs = flags.spell("output", _moved_output(command, plan, host, reports)), ("output", "output")
     moved = replace(command, flags=(ours, *(flag for flag in command.flags if flag.name not in theirs)))
     built = line.build(moved, plan.changes, host.environment, host.spare_folder)
-    own = str(stack.enter_context(folders.scratch(built.folder_in))) if built.folder_in else ""
-    argv, env = _furnished(built, host.environment, own)
+    argv, env = _furnished(built, host.environment, _folder_for(built, stack))
     return argv, env | {"NVLOG_CONFIG_FILE": str(prepare_log(folder, full=plan.full_log))}
+
+
+def _folder_for(built: line.Line, stack: contextlib.ExitStack) -> str:
+    return str(stack.enter_context(folders.scratch(built.folder_in))) if built.folder_in else ""
 
 
 class Staged(NamedTuple):
@@ -78,7 +81,7 @@ def outer_call(
     argv = list(record.command.outer.words)
     if is_around:
         around = around_script(record, plan)
-        argv, environment = _furnished(around, environment, str(stack.enter_context(folders.scratch(around.folder_in))))
+        argv, environment = _furnished(around, environment, _folder_for(around, stack))
     environment["PATH"] = f"{script.parent}:{environment.get('PATH', os.defpath)}"
     environment["NVLOG_CONFIG_FILE"] = str(prepare_log(folder, full=plan.full_log))
     return Staged(environment, journal, moved and f"{reports}/report_%p_%n{output.SUFFIX}", argv)

@@ -65,10 +65,11 @@ def test_a_service_that_waits_for_its_signal_gets_a_warning_and_a_bundle_and_liv
 @pytest.mark.parametrize("options", [[], ["--timeout", "4"]], ids=["default", "timeout"])
 def test_a_job_outlives_nsys_launcher(lab, options):
     job = "touch ../started; for n in $(seq 40); do echo $n; sleep 0.3; done; touch ../finished"
+    lab.start(["sh", "-c", "for n in $(seq 300); do sleep 600 & done; wait"])  # nsys's agent reads of each in /proc
     process = lab.start_until([*NSYSDOC, *GUARDS["profile"], *options, "sh", "-c", job], lab.has_started)
     time.sleep(1)
     next(stray for stray in lab.strays() if stray.name() == "nsys-launcher").kill()
-    assert (process.wait(90), (lab.root / "finished").exists(), lab.reports()) == (124, True, ["r.nsys-rep"])
+    assert (process.wait(60), (lab.root / "finished").exists(), lab.reports()) == (124, True, ["r.nsys-rep"])
 
 
 CHECKPOINT = """import signal, sys, time
