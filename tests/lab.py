@@ -1,6 +1,7 @@
 """A private folder and environment in which one fault is staged for real nsys."""
 
 import contextlib
+import glob
 import importlib.util
 import json
 import os
@@ -298,7 +299,9 @@ class Lab:
                 break
         assert ran.code == 0
         assert "APP_RAN" in (self.root / "pasted").read_text()
-        assert any(report.stat().st_size > 1000 for report in (folder or self.cwd).rglob("*.nsys-rep"))
+        assert any(
+            os.path.getsize(one) > 1000 for one in glob.glob(f"{folder or self.cwd}/**/*.nsys-rep", recursive=True)
+        )
 
     def strays(self):
         """Live processes that were started from this lab, by their HOME or, after setproctitle, their folder."""

@@ -29,6 +29,10 @@ def is_echo(error: str) -> bool:
     return any(phrase in error for phrase in PHRASES)
 
 
+def has_lost_peer(failure: Failure) -> bool:
+    return any(phrase in failure.error for phrase in _LOST_PEER)
+
+
 def has_timed_out(failure: Failure) -> bool:
     return any(phrase in failure.error for phrase in _TIMED_OUT)
 
@@ -39,7 +43,7 @@ def follows_another(failure: Failure) -> bool:
 
 def what_followed(failure: Failure) -> str:
     """Empty for a launcher that only passes a failure on."""
-    if any(phrase in failure.error for phrase in _LOST_PEER):
+    if has_lost_peer(failure):
         return "then lost the connection"
     if has_timed_out(failure):
         return "then timed out in a collective"

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from nsysdoc.crashes.echoes import follows_another, has_timed_out, is_echo, what_followed
+from nsysdoc.crashes.echoes import follows_another, has_lost_peer, has_timed_out, is_echo, what_followed
 from nsysdoc.crashes.stacks import library_of, place_of
 from nsysdoc.model.failure import Failure, Witness
 from nsysdoc.model.printed import gist_of
@@ -41,6 +41,7 @@ def first_of(failures: Sequence[Failure]) -> FirstFailure | None:
         *(one for one in own if one.witness is Witness.EXIT),
         *(one for one in own if has_echo and _is_named(one)),
         *(one for one in reversed(own) if has_echo),
+        *(one for one in merged if has_lost_peer(one) and one.witness is not Witness.LOGGED_TEXT),
         *(one for one in merged if one.error and one.witness is not Witness.LOGGED_TEXT),
     )
     if not (first := next(iter(candidates), None)):
@@ -123,9 +124,16 @@ def first_in(trial: Trial) -> FirstFailure | None:
     return found and found._replace(out_of_memory=found.failure.signal == "SIGKILL" and trial.oom_kills > 0)
 
 
+def hides_its_cause(trial: Trial) -> bool:
+    """A launcher may tell only of the rank that ended first, and by chance that is one which had lost its peer."""
+    return bool((found := first_in(trial)) and found.failure.rank is not None and has_lost_peer(found.failure))
+
+
 def best_seen(trial: Trial, trials: Iterable[Trial]) -> FirstFailure | None:
     """A run's first failure, with the stack from whichever of these runs shows most of it."""
-    if not (own := first_in(trial)):
+    runs = (trial, *trials)
+    telling = (run for run in runs if run.plan.key == trial.plan.key and first_in(run) and not hides_its_cause(run))
+    if not (own := first_in(next(telling, trial) if hides_its_cause(trial) else trial)):
         return None
 
     def worth(pair: tuple[Trial, FirstFailure]) -> tuple[bool, ...]:
@@ -138,7 +146,6 @@ def best_seen(trial: Trial, trials: Iterable[Trial]) -> FirstFailure | None:
             bool(failure.native),
         )
 
-    runs = (trial, *trials)
     seen = ((run, first_in(run)) for run in runs if run.plan.purpose is not Purpose.DUMP or run is trial)
     run, best = max(((run, one) for run, one in seen if one and alike(own.failure, one.failure)), key=worth)
     kernel = next((one.failed_kernel for one in runs if one.failed_kernel), best.failure.kernel)

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from msgspec.structs import replace
 
-from nsysdoc.crashes.first import first_in
+from nsysdoc.crashes.first import first_in, hides_its_cause
 from nsysdoc.experiment import timeouts
 from nsysdoc.experiment.history import SEARCH_DOUBT, History
 from nsysdoc.experiment.outcome import needs_control
@@ -16,6 +16,7 @@ from nsysdoc.model.trial import Plan, Purpose, Trial
 from nsysdoc.nsys.shown import is_of_environment
 
 FEW_RUNS = 8  # of the user's program. Beyond these, a steady fault that has its cure is not looked into any further
+_TRIES_FOR_CAUSE = 3
 
 
 @dataclass(frozen=True)
@@ -110,10 +111,17 @@ class Trials:
         """A run, and the control too if its outcome depends on one."""
         trial = self.run(plan, index)
         if needs_control(self.history.record, trial) and not (plan.changes and self.history.works(trial)):
-            control = self.run(Plan(Purpose.CONTROL, against=trial.number))
+            control = self._until_cause_shows(Plan(Purpose.CONTROL, against=trial.number))
+            again = replace(plan, purpose=Purpose.REPEAT, against=trial.number)
             if _crashed(trial) and _crashed(control) and control.failures and trial.number == 1:
-                self.run(replace(plan, purpose=Purpose.REPEAT, against=trial.number), 1)
+                self.run(again, 1)
+            elif control.exit_code and trial.number == 1:
+                self._until_cause_shows(again)
         return trial
+
+    def _until_cause_shows(self, plan: Plan) -> Trial:
+        runs = (self.run(plan, index) for index in range(_TRIES_FOR_CAUSE))
+        return next((run for run in runs if not hides_its_cause(run)), None) or self.run(plan, _TRIES_FOR_CAUSE - 1)
 
     def cures(self, fault: Trial, extra: Changes, purpose: Purpose, stand_in: bool, *, fully: bool = False) -> bool:
         plan = Plan(purpose, joined(fault.plan.changes, extra), stand_in, fault.number)

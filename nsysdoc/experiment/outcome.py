@@ -3,7 +3,7 @@
 import math
 
 from nsysdoc.config import default_settings
-from nsysdoc.crashes.first import first_in
+from nsysdoc.crashes.first import first_in, hides_its_cause
 from nsysdoc.experiment import claims
 from nsysdoc.faults.core.catalog import stall_kind
 from nsysdoc.faults.gpu_data import ranges_found_in_forks
@@ -40,6 +40,8 @@ def outcome(record: Record, trial: Trial) -> Outcome:
         return alone
     if _fails_alike(record, trial, alone, control):
         return Outcome(Verdict.APP_PROBLEM, alone.phase)
+    if alone.verdict in _ENDS_BADLY and alone.phase is Phase.APP_RUN and hides_its_cause(control):
+        return Outcome(Verdict.INCONCLUSIVE, alone.phase)  # it may have failed in the same way
     if _load_failed(trial) and alone.verdict is Verdict.INCONCLUSIVE and not control.unserved:
         return Outcome(Verdict.FAILURE, Phase.APP_RUN)
     if _stuck_beside(trial, control):

@@ -2,6 +2,7 @@
 
 import re
 
+from nsysdoc.crashes.first import hides_its_cause
 from nsysdoc.crashes.wording import sentence
 from nsysdoc.experiment.history import History
 from nsysdoc.faults.lost_processes import NSYS_STOPPED
@@ -61,7 +62,8 @@ def headline(history: History, trial: Trial) -> str:
             if verdict is Verdict.APP_PROBLEM
             else " only under nsys"
             if alone
-            else " under nsys" * bool(history.control and not history.cannot_run_again)
+            else " under nsys"
+            * bool(history.control and not history.cannot_run_again and verdict is not Verdict.INCONCLUSIVE)
         )
         return f"your job {'crashes' if first.failure.signal else 'fails'}{how}: {sentence(first)}"
     match verdict:
@@ -164,6 +166,10 @@ def _inconclusive(trial: Trial, standstill: Standstill | None, cause: str) -> st
 
 def unsettled(history: History, trial: Trial) -> Finding:
     """For a run that showed neither a fault nor health: what was seen, and what would settle it."""
+    if history.control and hides_its_cause(history.control):
+        title = "Without nsys it fails too, but its launcher told only of a rank that had lost its peer"
+        advice = "Have each rank print its own exception, as under torchrun. Then the two failures can be compared."
+        return Finding("first-failure-unseen", title, Confidence.POSSIBLE, (), advice)
     advice = "Watch it for longer with --observe SECONDS, or name a line that it prints as it gets on with --progress."
     if history.record.source is Source.ATTACH:
         advice = "Look for longer with --observe SECONDS. If what it waits for should have come by now, start there."

@@ -69,6 +69,23 @@ def test_the_rank_that_failed_first(lab, launcher, fault):
     assert not answer["crash"]["out_of_memory"]
 
 
+@pytest.mark.parametrize(
+    ("hidden_in", "verdict"), [([1], "app-problem"), ([2], "app-problem"), ([2, 3, 4], "inconclusive")], ids=str
+)
+def test_a_run_that_tells_only_of_a_lost_peer_is_repeated(lab, hidden_in, verdict):
+    """torch.multiprocessing.spawn prints the error of whichever rank ends first. Here that is chosen for each run."""
+    need_module("torch")
+    lingers = (
+        f"if len(open('../runs').read()) in {hidden_in}: dist.destroy_process_group(); __import__('time').sleep(60)"
+    )
+    source = RANKS.format(fault="fail", port=free_port()).replace(
+        "    def spawned", f"    def fail():\n        {lingers}\n        read_shard()\n    def spawned"
+    )
+    source = source.replace('"__main__":', '"__main__":\n        with open("../runs", "a") as runs: runs.write(".")')
+    answer = lab.diagnose(*LIGHT, *staged(lab, source))
+    assert (answer["verdict"], answer["crash"]["rank"], answer["crash"]["function"]) == (verdict, 1, "read_shard")
+
+
 @pytest.mark.parametrize("fault", FAULTS)
 def test_a_loaders_worker(lab, fault):
     need_module("torch")

@@ -61,10 +61,11 @@ def test_a_job_that_one_rank_aborts_keeps_the_other_reports(lab, mpirun):
 
 
 def test_one_ranks_124_costs_the_others_neither_report_nor_bundle(lab, mpirun):
+    """The others wait for a rank that they cannot see, so their shorter --timeout does not end them."""
     program = lab.build(
         "../jobs/mpi_skips.c", "skips", *subprocess.check_output([need("mpicc"), "--showme"], text=True).split()[1:]
     )
-    lab.script("rank", f'exec {" ".join(NSYSDOC)} profile --timeout $((OMPI_COMM_WORLD_RANK ? 600 : 12)) "$@"')
+    lab.script("rank", f'exec {" ".join(NSYSDOC)} profile --timeout $((OMPI_COMM_WORLD_RANK == 1 ? 12 : 6)) "$@"')
     assert (
         lab.run([*mpirun, "rank", *PROFILE[1:], "-t", "nvtx", "-o", "r%q{OMPI_COMM_WORLD_RANK}", program]).code == 124
     )

@@ -13,6 +13,8 @@ import pytest
 from lab import JOBS, NSYSDOC, PROFILE, ids, members, wait_until
 from stuck_programs import DEADLOCK, HEAD, HEALTHY, HEARTBEAT, SILENT_PEER, SKIPS, STUCK, UNCLEAR
 
+from nsysdoc.bundle.read import read
+
 pytestmark = pytest.mark.recorded
 LIGHT = ("nsys", *PROFILE, "-t", "cuda,osrt")
 
@@ -103,6 +105,14 @@ def test_a_job_that_sticks_only_when_traced_is_bisected(lab):
     assert (answer["verdict"], answer["culprits"], groups(answer)) == ("hang", ["-t osrt"], [([], "load", "lock")])
     assert answer["app_runs"] <= 8
     lab.assert_cured(answer)
+
+
+def test_a_trial_ends_once_it_stands_where_the_first_stood(lab):
+    """Without nsys the program never ends either, so no run shows how long is too long."""
+    app = job(lab, "peers.begun()\nif osrt: threading.Event().wait()\nwhile True: print('on'); time.sleep(0.1)")
+    answer = lab.diagnose(*LIGHT, *app, options=[*shortened(lab, "waiting: 9"), "--observe=12", "--max-runs=3"])
+    trials = read(lab.cwd / answer["bundle"]).record.trials
+    assert [trial.stall.held < 7 for trial in trials if trial.stall] == [False, True]
 
 
 def test_a_poll_that_is_never_answered(lab):

@@ -3,8 +3,6 @@
 import pytest
 from lab import TRACED
 
-from nsysdoc.bundle.read import read
-
 pytestmark = pytest.mark.recorded
 
 
@@ -111,12 +109,3 @@ def test_a_cure_that_loses_nothing_comes_before_one_that_gives_up_data(lab):
     lab.app(TRACED + "if osrt and 'LANG' not in os.environ: os._exit(3)\nprint('APP_RAN')")
     answer = lab.diagnose()
     assert (answer["culprits"], answer["fix"]["loses"], answer["fix"]["verified"]) == (["the lack of LANG"], [], True)
-
-
-def test_a_trial_ends_once_it_stands_where_the_first_stood(lab):
-    """Without nsys the program never ends either, so no run shows how long is too long."""
-    lab.app(TRACED + "import time\nif osrt: threading.Event().wait()\nwhile True: print('APP_RAN'); time.sleep(0.1)")
-    (lab.cwd / "short.yaml").write_text("limits: {waiting: 9, proof: 9, busy: 5}")
-    answer = lab.diagnose(options=["--config", "short.yaml", "--max-runs", "3"])
-    trials = read(lab.cwd / answer["bundle"]).record.trials
-    assert [round(trial.stall.held) < 6 for trial in trials if trial.stall and trial.app_started] == [False, True]

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 
 from nsysdoc.collectives.wording import TimeoutAccount, account_of
 from nsysdoc.crashes.echoes import follows_another
-from nsysdoc.crashes.first import FirstFailure, best_seen
+from nsysdoc.crashes.first import FirstFailure, best_seen, hides_its_cause
 from nsysdoc.model.command import Changes, Command
 from nsysdoc.model.printed import last_lines
 from nsysdoc.model.process import Sample
@@ -59,7 +59,8 @@ class Evidence:
     def first_failure(self) -> FirstFailure | None:
         """Of the program. The run without nsys may add its stack only if the two fail alike."""
         verdict, phase = self.outcome
-        if not self.trial.death and (phase is not Phase.APP_RUN or verdict not in _FAILED):
+        undecided = verdict is Verdict.INCONCLUSIVE and self.control and hides_its_cause(self.control)
+        if not self.trial.death and (phase is not Phase.APP_RUN or not (verdict in _FAILED or undecided)):
             return None
         runs = (run for run in self.record.trials if verdict is Verdict.APP_PROBLEM or not run.plan.is_control)
         return best_seen(self.trial, (run for run in runs if not run.plan.stand_in))
