@@ -41,7 +41,7 @@ def first_of(failures: Sequence[Failure]) -> FirstFailure | None:
         *(one for one in own if one.witness is Witness.EXIT),
         *(one for one in own if has_echo and _is_named(one)),
         *(one for one in reversed(own) if has_echo),
-        *(one for one in merged if has_lost_peer(one) and one.witness is not Witness.LOGGED_TEXT),
+        *(one for one in merged if one.error and what_followed(one) and one.witness is not Witness.LOGGED_TEXT),
         *(one for one in merged if one.error and one.witness is not Witness.LOGGED_TEXT),
     )
     if not (first := next(iter(candidates), None)):

@@ -9,7 +9,7 @@ from nsysdoc.model.failure import CRASH_SIGNALS
 from nsysdoc.model.terms import Verdict
 from nsysdoc.model.units import size
 
-family = Family([*NSYS_LIBRARIES, *echoes.PHRASES, *CUDA_ERRORS], needs_nsys=False)
+family = Family([*NSYS_LIBRARIES, *echoes.PHRASES, *CUDA_ERRORS, "<module>"], needs_nsys=False)
 
 
 def advice_on(first: FirstFailure) -> str:

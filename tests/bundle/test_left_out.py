@@ -102,7 +102,8 @@ def test_leaving_the_output_out_changes_no_answer(name):
 def test_runs_that_ended_differently_still_do_without_their_output():
     record = replay.record_of(FAILS_ALONE)
     trials = (
-        replace(trial, output=f"ERROR: {'yes' if trial.plan.is_control else 'no'}\nbye") for trial in record.trials
+        replace(trial, output=f"ERROR: {'yes' if trial.plan.is_control else 'no'}\nbye", failures=())
+        for trial in record.trials
     )
     record = replace(record, trials=tuple(trials))
     left = OutputFilter(record, diagnose(record, SETTINGS)).record(record)

@@ -22,14 +22,19 @@ try: import an_optional_package
 except ImportError: (lambda: logging.exception("going on without it"))()
 """
 RANKS = """
-    import torch, torch.distributed as dist
+    import time, torch, torch.distributed as dist
     def train(rank, **where):
         dist.init_process_group("gloo", rank=rank, world_size=2, **where)
         dist.barrier()
         if rank == 1: {fault}()
         dist.all_reduce(torch.ones(4))
-    def spawned(rank): train(rank, init_method="tcp://127.0.0.1:{port}")
+    def spawned(rank):
+        try: train(rank, init_method="tcp://127.0.0.1:{port}")
+        finally:  # spawn tells of the rank that ends first, and gloo may abort at exit unless it is shut down
+            dist.destroy_process_group()
+            if rank == (os.path.getsize("../runs") in {hidden_in}): time.sleep(60)
     if __name__ == "__main__":
+        with open("../runs", "a") as runs: runs.write(".")
         train(int(os.environ["RANK"])) if "RANK" in os.environ else torch.multiprocessing.spawn(spawned, nprocs=2)
 """
 LOADER = """
@@ -63,7 +68,7 @@ def facts(crash):
 @pytest.mark.parametrize("launcher", ["torchrun", "spawn"])
 def test_the_rank_that_failed_first(lab, launcher, fault):
     need_module("torch")
-    python, script = staged(lab, RANKS.format(fault=fault, port=free_port()))
+    python, script = staged(lab, RANKS.format(fault=fault, port=free_port(), hidden_in=[]))
     answer = lab.diagnose(*LIGHT, *(torchrun(2) if launcher == "torchrun" else [python]), script)
     assert (answer["verdict"], answer["crash"]["rank"], facts(answer["crash"])) == ("app-problem", 1, FAULTS[fault])
     assert not answer["crash"]["out_of_memory"]
@@ -75,14 +80,7 @@ def test_the_rank_that_failed_first(lab, launcher, fault):
 def test_a_run_that_tells_only_of_a_lost_peer_is_repeated(lab, hidden_in, verdict):
     """torch.multiprocessing.spawn prints the error of whichever rank ends first. Here that is chosen for each run."""
     need_module("torch")
-    lingers = (
-        f"if len(open('../runs').read()) in {hidden_in}: dist.destroy_process_group(); __import__('time').sleep(60)"
-    )
-    source = RANKS.format(fault="fail", port=free_port()).replace(
-        "    def spawned", f"    def fail():\n        {lingers}\n        read_shard()\n    def spawned"
-    )
-    source = source.replace('"__main__":', '"__main__":\n        with open("../runs", "a") as runs: runs.write(".")')
-    answer = lab.diagnose(*LIGHT, *staged(lab, source))
+    answer = lab.diagnose(*LIGHT, *staged(lab, RANKS.format(fault="read_shard", port=free_port(), hidden_in=hidden_in)))
     assert (answer["verdict"], answer["crash"]["rank"], answer["crash"]["function"]) == (verdict, 1, "read_shard")
 
 
@@ -174,7 +172,7 @@ def test_a_traceback_that_was_survived_is_not_the_failure(lab):
 
 def test_profile_names_the_first_of_many_failures(lab):
     need_module("torch")
-    _, script = staged(lab, RANKS.format(fault="read_shard", port=0))
+    _, script = staged(lab, RANKS.format(fault="read_shard", port=0, hidden_in=[]))
     ran = lab.nsysdoc(*LIGHT[1:], "-o", "r", *torchrun(2), script)
     assert ran.code == 1
     assert "nsysdoc: the first failure: rank 1 raises ValueError: bad sample in shard 17, at main.py:3" in ran.err
