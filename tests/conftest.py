@@ -1,3 +1,4 @@
+import gc
 import os
 import re
 import signal
@@ -23,10 +24,11 @@ def pytest_addoption(parser):
 
 
 def pytest_configure():
-    """Undoes what `&` and nohup ignore: the processes that the tests signal would inherit it."""
+    # What `&` and nohup ignore, the processes that the tests signal would inherit.
     signal.signal(signal.SIGINT, signal.default_int_handler)
     for number in (signal.SIGQUIT, signal.SIGHUP):
         signal.signal(number, signal.SIG_DFL)
+    gc.set_threshold(50_000)  # the recordings are many objects, and stay
 
 
 @pytest.hookimpl(tryfirst=True)

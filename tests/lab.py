@@ -103,11 +103,10 @@ class Ran:
         return json.loads(self.out)
 
 
-def explain(*paths, stdin=None):
-    argv = [*NSYSDOC, "explain", *map(str, paths)]
-    done = subprocess.run(argv, input=stdin, capture_output=True, text=True, timeout=120)
-    assert "Traceback" not in done.stderr
-    return Ran(done.returncode, done.stdout, done.stderr)
+def explain(*paths, stdin=""):
+    import forked  # not at the top: the benchmark must stay small, as its children's memory starts from its own
+
+    return Ran(*forked.run("explain", *paths, stdin=stdin))
 
 
 class Lab:

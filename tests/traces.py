@@ -3,9 +3,9 @@
 import gzip
 import json
 import sqlite3
-import subprocess
 
-from lab import DATA, NSYSDOC, Ran
+import forked
+from lab import DATA, Ran
 
 from nsysdoc.commands.analyze import load
 from nsysdoc.trace.analysis import Question, concluded, examine
@@ -38,9 +38,7 @@ def edited(name, tmp_path, script):
 
 
 def command(*words):
-    done = subprocess.run([*NSYSDOC, "analyze", *map(str, words)], capture_output=True, text=True, timeout=120)
-    assert "Traceback" not in done.stderr
-    return Ran(done.returncode, done.stdout, done.stderr)
+    return Ran(*forked.run("analyze", *words))
 
 
 def torch_trace(tmp_path, launches, ranges=(), rank=None, **more):
