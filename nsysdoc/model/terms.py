@@ -1,6 +1,7 @@
 """The words that every answer uses."""
 
 from enum import Enum
+from functools import cached_property
 
 import msgspec
 
@@ -36,15 +37,15 @@ class Phase(Term):
     APP_EXIT = "app-exit"
     REPORT = "report"
 
-    @property
+    @cached_property
     def rank(self) -> int:
         return list(Phase).index(self)
 
-    @property
+    @cached_property
     def before_app(self) -> bool:
         return self.rank < Phase.APP_RUN.rank
 
-    @property
+    @cached_property
     def in_app(self) -> bool:
         return self in (Phase.APP_RUN, Phase.APP_EXIT)
 
