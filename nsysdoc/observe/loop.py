@@ -33,7 +33,7 @@ class Observer:
         self._recorder = Recorder(criteria)
         self._started = time.monotonic()
         self.began = round(time.time(), 2)
-        self._cost = 0.0
+        self._cost = self._judging = 0.0
 
     @property
     def elapsed(self) -> float:
@@ -53,9 +53,13 @@ class Observer:
 
     def sample(self, *, thorough: bool = False) -> Status:
         began = time.thread_time()
-        status = self._detector.see(self._take(ProbeContext(self.status, thorough)))
-        self._recorder.add(status.sample, self._detector.relied_on)
-        self._cost = self._cost if thorough or status.sample.look else time.thread_time() - began
+        sample, taken = self._take(ProbeContext(self.status, thorough, judging=self._judging)), time.thread_time()
+        status = self._detector.see(sample)
+        self._recorder.add(sample, self._detector.relied_on)
+        if sample.look:
+            self._judging = time.thread_time() - taken
+        elif not thorough:
+            self._cost = time.thread_time() - began
         return status
 
     def peek(self) -> Sample:

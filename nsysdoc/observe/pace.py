@@ -3,6 +3,7 @@
 import math
 
 from nsysdoc.stuck.progress import MIN_LOOKS, Progress
+from nsysdoc.stuck.waits import End
 
 _CREDIT = 2.0  # CPU seconds that may be spent beyond the share, to get to the bottom of a standstill
 _HASTE = 4  # how many times its share watching may take, to be as precise as was asked
@@ -40,7 +41,9 @@ class Pace:
         wait = max(self._interval, self.spacing(self._cost, self._share))
         if self._credit > 0 and not progress.is_calm:
             still = progress.still
-            backed_off = still.seconds / 3 if still and still.looks > MIN_LOOKS else 0.0
+            # More looks never prove a sleep to be a hang, unless the user has set it a limit.
+            futile = still and still.end is End.SLEEP and self._precision == math.inf
+            backed_off = still.seconds * (2 if futile else 1 / 3) if still and still.looks > MIN_LOOKS else 0.0
             wait = max(self._interval, min(wait, backed_off))
         return now - self._looked_at >= wait
 

@@ -11,6 +11,7 @@ class ProbeContext(NamedTuple):
     before: Status  # as of the previous sample
     thorough: bool  # this is a snapshot, so cost does not matter
     recorded: bool = True
+    judging: float = 0.0  # CPU seconds that it took to make sense of the latest look
 
 
 Probe = Callable[[Sample, ProbeContext], Sample]

@@ -38,7 +38,7 @@ class ProcessProbe:
             if context.thorough or process.session not in running
         ]
         shown = known | {process.pid: process for process in wanted}
-        if context.thorough or not sample.phase.before_app:
+        if context.thorough or (not sample.phase.before_app and sample.steps == before.steps):  # nsys gets no further
             shown |= _with_sockets([process for process in wanted if process.role is not Role.APP])
         resting = (process for process in shown.values() if process.session not in running)
         shown |= {process.pid: replace(process, io=_moved(process, sample)) for process in resting}

@@ -49,7 +49,7 @@ class StackProbe:
             return sample
         began = _cpu_seconds()
         sample = self._look(sample, before.progress, last_chance)
-        self._pace.note(sample.at, _cpu_seconds() - began)
+        self._pace.note(sample.at, _cpu_seconds() - began + context.judging)
         return sample
 
     def _look(self, sample: Sample, progress: Progress, last_chance: bool) -> Sample:
