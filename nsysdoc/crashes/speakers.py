@@ -35,6 +35,7 @@ def spoken(text: str) -> Iterator[tuple[Speaker, str]]:
 
 def spoken_line(line: str) -> tuple[Speaker, str]:
     line, start = without_colours(line.rstrip().rpartition("\r")[2][:MAX_LINE]), 0
+    line = line.replace("\N{NO-BREAK SPACE}", " ")  # as a browser or a chat keeps the spaces of what is pasted
     parts: list[tuple[str, str]] = []
     while found := _PREFIX.match(line, start):
         parts += [(name, value) for name, value in found.groupdict().items() if value]

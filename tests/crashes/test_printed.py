@@ -85,6 +85,11 @@ def test_the_first_failure(name, prefix, line_end):
     assert sentence(first_of(failures_in(pasted))) == expected
 
 
+def test_a_log_that_was_copied_from_a_browser():
+    for text, expected in LOGS.values():
+        assert sentence(first_of(failures_in(text.replace(" ", "\N{NO-BREAK SPACE}")))) == expected
+
+
 @settings(max_examples=60)
 @given(st.randoms(use_true_random=False))
 def test_it_does_not_matter_how_ranks_print_between_each_other(random):
