@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 
 from nsysdoc.trace.read.export import opened
+from nsysdoc.trace.read.pages import numbers
 
 EDGES = [sign * (1 << bits) + step for bits in (0, 7, 15, 23, 31, 47, 62) for sign in (1, -1) for step in (-1, 0)]
 
@@ -24,7 +25,7 @@ def written(path, rows, page_size=4096, rowids=None):
 
 def decoded(path, *columns):
     with opened(path, "trace") as export:
-        batches = [np.array(batch).T for batch in export.numbers("t", *columns)]
+        batches = [np.array(batch).T for batch in numbers(export, "t", *columns)]
         return [tuple(row) for batch in batches for row in batch.tolist()], export.damage
 
 

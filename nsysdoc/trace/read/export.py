@@ -1,4 +1,7 @@
-"""An SQLite export of nsys, which may be cut off or come from a stranger."""
+"""An SQLite export of nsys, which may be cut off or come from a stranger.
+
+This needs no numpy, which the single file lacks.
+"""
 
 import contextlib
 import sqlite3
@@ -9,8 +12,6 @@ from typing import Any
 from nsysdoc.errors import TraceError
 from nsysdoc.model.trial import NamedRange
 from nsysdoc.trace.completeness import Census
-from nsysdoc.trace.read.pages import Pages
-from nsysdoc.trace.table import Ints
 
 KERNEL, RUNTIME, GRAPH = (f"CUPTI_ACTIVITY_KIND_{name}" for name in ("KERNEL", "RUNTIME", "GRAPH_TRACE"))
 NVTX, RANGE_NAME = "NVTX_EVENTS", "coalesce(text, (SELECT value FROM StringIds WHERE id = textId))"
@@ -23,37 +24,23 @@ def pid_of(column: str) -> str:
 
 class Export:
     def __init__(self, database: sqlite3.Connection, path: Path, name: str) -> None:
-        self._database, self._path = database, path
+        self._database, self.path = database, path
         self.damage = ""
-        self._tables = dict(self.rows("SELECT name, rootpage | 0 FROM sqlite_master WHERE type = 'table'"))
-        if "StringIds" not in self._tables:
+        self.first_pages = dict(self.rows("SELECT name, rootpage | 0 FROM sqlite_master WHERE type = 'table'"))
+        if "StringIds" not in self.first_pages:
             problem = f"is damaged ({self.damage})" if self.damage else "is an SQLite database, but no export of nsys"
             raise TraceError(f"{name} {problem}", "Make one with `nsys export -t sqlite REPORT.nsys-rep`.")
-        (self._page_size,) = next(self.rows("PRAGMA page_size"))
 
     def columns(self, table: str) -> list[str]:
-        return [row[1] for row in self.rows(f"PRAGMA table_info({table})")] if table in self._tables else []
+        return [row[1] for row in self.rows(f"PRAGMA table_info({table})")] if table in self.first_pages else []
 
     def select(self, table: str, *columns: str, where: str = "1") -> Iterator[list[Any]]:
         """In batches. nsys makes a table only if it has rows for it."""
-        if table in self._tables:
+        if table in self.first_pages:
             yield from self._batches(f"SELECT {', '.join(columns)} FROM {table} WHERE {where}")
 
     def each(self, table: str, *columns: str, where: str = "1") -> Iterator[Any]:
         return (row for batch in self.select(table, *columns, where=where) for row in batch)
-
-    def numbers(self, table: str, *columns: str) -> Iterator[list[Ints]]:
-        """Of one of the large tables, in batches."""
-        if not (known := self.columns(table)):
-            return
-        if missing := [column for column in columns if column not in known]:
-            self.damage = f"no such column: {missing[0]}"
-            return
-        with self._path.open("rb") as file:
-            pages = Pages(file, self._page_size)
-            yield from pages.columns(self._tables[table], [known.index(column) for column in columns])
-        if pages.damaged:
-            self.damage = f"a part of {table} cannot be read"
 
     def rows(self, query: str) -> Iterator[Any]:
         return (row for batch in self._batches(query) for row in batch)

@@ -12,6 +12,7 @@ from typing import BinaryIO
 import numpy as np
 from numpy.typing import NDArray
 
+from nsysdoc.trace.read.export import Export
 from nsysdoc.trace.table import Ints
 
 _INTERIOR, _LEAF = 5, 13  # the first byte of a table's page
@@ -26,7 +27,21 @@ _SHIFTS = np.where(_IS_INTEGER, 64 - 8 * _SIZES.astype(np.int64), 0)
 _ONE = 9
 
 
-class Pages:
+def numbers(export: Export, table: str, *columns: str) -> Iterator[list[Ints]]:
+    """In batches. What cannot be read is noted as the export's damage."""
+    if not (known := export.columns(table)):
+        return
+    if missing := [column for column in columns if column not in known]:
+        export.damage = f"no such column: {missing[0]}"
+        return
+    with export.path.open("rb") as file:
+        pages = _Pages(file, next(export.rows("PRAGMA page_size"))[0])
+        yield from pages.columns(export.first_pages[table], [known.index(column) for column in columns])
+    if pages.damaged:
+        export.damage = f"a part of {table} cannot be read"
+
+
+class _Pages:
     """What cannot be read is left out, and sets `damaged`. A value that is no integer is read as 0."""
 
     def __init__(self, file: BinaryIO, size: int) -> None:
@@ -39,8 +54,8 @@ class Pages:
         leaves, step = self._leaves(root), _BATCH // self._size
         data = np.zeros(_BATCH + _SPARE, np.uint8)
         for first in range(0, len(leaves), step):
-            self._read(numbers := leaves[first : first + step], data)
-            yield self._values(data, self._records(data, len(numbers)), wanted)
+            self._read(batch := leaves[first : first + step], data)
+            yield self._values(data, self._records(data, len(batch)), wanted)
 
     def _leaves(self, root: int) -> Ints:
         """All lie at one depth of the table's tree."""
@@ -51,9 +66,9 @@ class Pages:
             level = self._present([child for number in level for child in self._children(self._page(number))])
         return self._present([0])
 
-    def _present(self, numbers: list[int]) -> Ints:
-        present = [number for number in dict.fromkeys(numbers) if 1 < number <= self._count]
-        self.damaged |= len(present) < len(numbers)
+    def _present(self, places: list[int]) -> Ints:
+        present = [number for number in dict.fromkeys(places) if 1 < number <= self._count]
+        self.damaged |= len(present) < len(places)
         return np.array(present, np.int64)
 
     def _page(self, number: int) -> bytes:
@@ -66,12 +81,12 @@ class Pages:
         cells = np.frombuffer(page, ">u2", count, 12).tolist()
         return [int.from_bytes(page[at : at + 4], "big") for at in (*cells, 8)]
 
-    def _read(self, numbers: Ints, into: NDArray[np.uint8]) -> None:
+    def _read(self, places: Ints, into: NDArray[np.uint8]) -> None:
         """Neighbours in one call."""
-        edges = [0, *(np.flatnonzero(np.diff(numbers) != 1) + 1).tolist(), len(numbers)]
+        edges = [0, *(np.flatnonzero(np.diff(places) != 1) + 1).tolist(), len(places)]
         for first, end in itertools.pairwise(edges):
             room = into[first * self._size : end * self._size].data
-            os.preadv(self._descriptor, [room], (int(numbers[first]) - 1) * self._size)
+            os.preadv(self._descriptor, [room], (int(places[first]) - 1) * self._size)
 
     def _records(self, data: NDArray[np.uint8], count: int) -> Ints:
         """Where each row's record begins: after two numbers of varying length, its size and its rowid."""

@@ -10,6 +10,7 @@ from nsysdoc.errors import TraceError
 from nsysdoc.trace import timeline
 from nsysdoc.trace.read import export as tables
 from nsysdoc.trace.read.export import Export, opened, pid_of
+from nsysdoc.trace.read.pages import numbers
 from nsysdoc.trace.table import Ints, Layout, Mask, Table
 from nsysdoc.trace.timeline import CALL, OP, STALL, Timeline, process_of
 
@@ -59,7 +60,7 @@ def read_export(database: Path, name: str, tell: Callable[[str], None]) -> Timel
 
 def _spans(export: Export, table: str, owner: str, *columns: str) -> Iterator[tuple[Columns, list[Ints]]]:
     """With the further columns that were asked for. Correlation ids repeat across processes."""
-    for start, end, correlation, owners, *more in export.numbers(table, *_SPAN, owner, *columns):
+    for start, end, correlation, owners, *more in numbers(export, table, *_SPAN, owner, *columns):
         key = (owners >> 24 & 0xFFFFFF) << timeline.PROCESS_SHIFT | correlation
         yield {"start": start, "end": end, "key": key}, more
 
@@ -118,7 +119,7 @@ def _gpus(export: Export) -> dict[int, tuple[str, int]]:
 
 def _ranges(export: Export) -> tuple[Table, list[str]]:
     """Their names are numbered from 0. PyTorch adds a serial number to each operator's, which is left out."""
-    numbers: dict[str, int] = {}
+    known: dict[str, int] = {}
     process = f"{pid_of('globalTid')} << {timeline.PROCESS_SHIFT}"
     columns = "start", 'ifnull("end", (SELECT max("end") FROM NVTX_EVENTS))', process, tables.RANGE_NAME
     parts = []
@@ -126,9 +127,9 @@ def _ranges(export: Export) -> tuple[Table, list[str]]:
         tables.NVTX, *columns, where="eventType IN (59, 60) AND start NOT NULL AND globalTid NOT NULL"
     ):
         named = ((*row[:3], str(row[3]).partition(", op_id")[0].partition(", seq =")[0]) for row in batch)
-        rows = [(start, end or start, key, numbers.setdefault(text, len(numbers))) for start, end, key, text in named]
+        rows = [(start, end or start, key, known.setdefault(text, len(known))) for start, end, key, text in named]
         parts.append(Table.of_rows(CALL, rows))
-    return Table.joined(CALL, parts), list(numbers)
+    return Table.joined(CALL, parts), list(known)
 
 
 def _name(export: Export, *named: Table) -> list[str]:
