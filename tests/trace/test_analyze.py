@@ -287,7 +287,7 @@ def test_nsys_exports_those_tables_and_no_others(lab):
     lab.run(["nsys", *PROFILE, "-o", "run", "sleep", "0.1"])
     assert reports.export(lab.nsys, lab.cwd / "run.nsys-rep", lab.root / "run.sqlite", {}, 60) == ""
     with opened(lab.root / "run.sqlite", "run") as export:
-        assert (bool(export.columns("TARGET_INFO_SESSION_START_TIME")), export.columns("OSRT_API")) == (True, set())
+        assert (bool(export.columns("TARGET_INFO_SESSION_START_TIME")), export.columns("OSRT_API")) == (True, [])
 
 
 def test_a_report_is_exported_afresh(lab):
