@@ -100,14 +100,16 @@ class ProgressTracker:
         self._held: set[int] = set()
         self._began: list[Sample] = []  # the looks around the start of the standstill
         self._moved: list[Sample] = []
+        self._paused: list[Sample] = []  # without these, a thread that was paused would seem to have woken
 
     @property
     def relied_on(self) -> set[int]:
-        return {sample.number for sample in (*self._recent, *self._began, *self._moved)}
+        return {sample.number for sample in (*self._recent, *self._began, *self._moved, *self._paused)}
 
     def see(self, sample: Sample) -> Progress:
         if sample.look is None:
             return self._progress
+        self._paused = [*self._paused[-1:], sample] if sample.look.paused else self._paused
         around, self._recent, old = [*self._recent, sample], [*self._recent[-1:], sample], self._progress
         if len(around) < 2:
             return old

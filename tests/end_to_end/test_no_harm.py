@@ -45,7 +45,8 @@ def test_attach_stops_a_waiting_thread_only_with_pause(lab):
     before = switches()
     assert "await_in_a_thread" in lab.attach(process.pid)["stuck"][0]["stack"]
     assert (process.poll(), switches()) == (None, before)
-    assert "await_in_a_thread" in lab.nsysdoc("attach", "--json", "--pause", process.pid).json["stuck"][0]["stack"]
+    paused = lab.nsysdoc("attach", "--json", "--pause", "--observe=12", process.pid).json  # so long that it is thinned
+    assert ("await_in_a_thread" in paused["stuck"][0]["stack"], paused["stuck"][0]["seconds"] > 10) == (True, True)
     assert switches() != before
 
 
