@@ -125,6 +125,10 @@ class ProgressTracker:
                 self._moved, moved_at, moved_after = around[-2:], sample.at, previous.at
         elif paths and (sample.look.whole or not held):
             lasts = bool(old.still and (self._held & held.keys() or not (held or self._held)))
+            # A lead that comes to wait for a lock later must not hide behind one whose wait may yet end.
+            locked = (lead for lead, path in paths.items() if path.end.is_hang and lead.doing.activity is Activity.LOCK)
+            blocked = {lead.now.tid for lead in locked}
+            lasts &= bool(old.still and old.still.end.is_hang) or blocked <= self._held
             self._held, self._began = (self._held & held.keys(), self._began) if lasts else (set(held), around)
             first = old.still.first if old.still and lasts else previous
             kept = [held[tid] for tid in held if tid in self._held] or list(paths.values())

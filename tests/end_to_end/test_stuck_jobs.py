@@ -115,6 +115,12 @@ def test_a_trial_ends_once_it_stands_where_the_first_stood(lab):
     assert [trial.stall.held < 7 for trial in trials if trial.stall] == [False, True]
 
 
+def test_a_deadlock_that_comes_after_the_main_thread_has_begun_to_wait_outside(lab):
+    later = "    threading.Timer(4, load).start(); signal.pause()"
+    answer = lab.diagnose(*LIGHT, *job(lab, f"    import signal{DEADLOCK}{later}"), options=["--max-runs=2"])
+    assert (answer["verdict"], answer["stuck"][0]["function"]) == ("app-problem", "load")
+
+
 def test_a_poll_that_is_never_answered(lab):
     """Only the user knows that what it prints is no progress."""
     source = "    while not os.path.exists('go'):\n        print('waiting', time.time()); time.sleep(0.5)"
