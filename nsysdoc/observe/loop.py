@@ -14,6 +14,7 @@ from nsysdoc.observe.processes import ProcessProbe
 from nsysdoc.observe.recorder import Recorder
 
 _TRIES = 3  # of the one probe without which a sample would show a job that has ended
+_BETWEEN_LOOKS = 0.15  # CPU time comes in ticks, so in less than this a thread that spins may seem to rest
 
 
 class Policy(Protocol):
@@ -87,6 +88,8 @@ class Observer:
     def _event(self, action: Action, held: float) -> Event:
         number = self.status.sample.number
         self._recorder.pin(self._detector.relied_on | {number - 1, number, number + 1})
+        if self.status.stall and self.status.sample.look:
+            time.sleep(_BETWEEN_LOOKS)
         snapshot = self.sample(thorough=True).sample
         self._recorder.pin(self._detector.relied_on)
         return Event(action, number, snapshot.number, round(held, 2))

@@ -17,6 +17,7 @@ from nsysdoc.observe.lock_files import LockFiles
 from nsysdoc.observe.members import Members
 from nsysdoc.observe.pace import Pace
 from nsysdoc.observe.probe import ProbeContext
+from nsysdoc.observe.whole_stacks import WholeStacks
 from nsysdoc.stuck.activity import SeenThread
 from nsysdoc.stuck.names import is_daemon, is_launcher, known
 from nsysdoc.stuck.progress import Progress
@@ -30,6 +31,8 @@ class StackProbe:
         """A look is given up once `wake` is readable."""
         self._pace, self._wake = pace, wake
         self._members, self._lock_files = Members(), LockFiles(wake)
+        self._stacks = WholeStacks(wake)
+        self._previous: Sample | None = None  # the latest look
         self._outside: set[str] = set()
         self._looks, self._paused = 0, False
         self._failed: set[int] = set()
@@ -48,7 +51,7 @@ class StackProbe:
         if not (last_chance or self._pace.is_due(sample.at, before.seconds_in_app, before.progress)):
             return sample
         began = _cpu_seconds()
-        sample = self._look(sample, before.progress, last_chance)
+        self._previous = sample = self._look(sample, before.progress, last_chance)
         self._pace.note(sample.at, _cpu_seconds() - began + context.judging)
         return sample
 
@@ -60,7 +63,7 @@ class StackProbe:
         self._needed |= {thread.process.pid for path in progress.paths.values() for thread in path.threads}
         self._needed &= {member.pid for member in members}
         skipped = set(progress.waits.job.processes) - self._needed if at_leisure and progress.waits else set()
-        processes, whole = self._read(members, skipped, [one.pid for one in sample.living(*NSYS_ROLES)])
+        processes, whole = self._read(members, skipped, sample)
         still = None if progress.is_calm else progress.still
         if still is None or still.first.number != self._standstill:
             self._native, self._obstacles, self._standstill = None, {}, still.first.number if still else 0
@@ -75,15 +78,17 @@ class StackProbe:
         look, self._paused = Look(self._looks, whole, paused or self._paused, ranks, versions), paused
         return replace(sample, processes=tuple(seen.get(one.pid, one) for one in sample.processes), look=look)
 
-    def _read(self, members: list[Process], skipped: set[int], nsys: list[int]) -> tuple[list[Process], bool]:
+    def _read(self, members: list[Process], skipped: set[int], sample: Sample) -> tuple[list[Process], bool]:
         """Not whole if a process that py-spy could read before has failed it, as a running one does now and then."""
         parents = {member.ppid for member in members}
         aside = {one.pid for one in members[1:] if is_daemon(one)}
         aside |= {one.pid for one in members if one.pid in parents and is_launcher(one)}
         pythons = {member.pid for member in members if member.is_python} - aside
-        stacks = stack_tools.python_stacks(sorted(pythons - skipped), self._wake)
+        stacks = self._stacks.of(sorted(pythons - skipped))
         counted = [one if one.threads else threads.with_threads(one, self._outside) for one in members]
-        channels, processes = Channels(counted, nsys), []
+        if self._previous:
+            counted = threads.back_asleep(counted, self._previous, sample.at - self._previous.at, self._outside)
+        channels, processes = Channels(counted, [one.pid for one in sample.living(*NSYS_ROLES)]), []
         for process in map(channels.added_to, counted):
             found = stacks.get(process.pid, [])
             processes.append(

@@ -1,19 +1,22 @@
 """The one reader of a process's threads: what /proc counts for each, and its Python stack."""
 
-from collections.abc import Collection, Mapping
+import time
+from collections.abc import Collection, Mapping, Sequence
 
 from msgspec.structs import replace
 
 from nsysdoc.host import proc
 from nsysdoc.host.stack_tools import Threads
-from nsysdoc.model.process import Process, Role, Signals, Thread
+from nsysdoc.model.process import Process, Role, Sample, Signals, Thread
 from nsysdoc.model.terms import Wait
 from nsysdoc.nsys import layout
 from nsysdoc.observe.frames import python_frames
 from nsysdoc.observe.waits import stack_pointer, waiting_of
+from nsysdoc.stuck.activity import SeenThread
 
 MAX_THREADS = 2048  # a process with more is not looked into, and so never called deadlocked
 _STACK_SIZE = 32 << 20
+_BACK_ASLEEP_WITHIN = 0.05
 
 
 def with_threads(process: Process, outside: Collection[str], *, thorough: bool = False) -> Process:
@@ -43,6 +46,23 @@ def _thread(process: Process, tid: int, outside: Collection[str], thorough: bool
     timeout, owner, descriptors, sends = awaited
     counted = replace(thread, cpu=stat.cpu, faults=stat.faults, read=read, written=written)
     return replace(counted, timeout=timeout, owner=owner, descriptors=descriptors, sends=sends)
+
+
+def back_asleep(
+    processes: Sequence[Process], previous: Sample, seconds: float, outside: Collection[str]
+) -> list[Process]:
+    """Reads again each thread that mostly waits, but was caught awake: only asleep does it show what it waits for."""
+    earlier = {thread.tid: thread for process in previous.processes for thread in process.threads}
+    seen = (SeenThread(p, t, earlier.get(t.tid), seconds) for p in processes for t in p.threads)
+    awake = {one.now.tid: one.process for one in seen if one.now.wait is Wait.RUNNING and one.woke and not one.hot}
+    asleep: dict[int, Thread] = {}
+    deadline = time.monotonic() + _BACK_ASLEEP_WITHIN
+    while awake and time.monotonic() < deadline:
+        time.sleep(0.002)
+        again = {tid: _thread(process, tid, outside, thorough=False) for tid, process in awake.items()}
+        asleep |= {tid: thread for tid, thread in again.items() if thread and thread.wait is not Wait.RUNNING}
+        awake = {tid: process for tid, process in awake.items() if again[tid] and tid not in asleep}
+    return [replace(one, threads=tuple(asleep.get(t.tid, t) for t in one.threads)) for one in processes]
 
 
 def with_stacks(process: Process, stacks: Threads) -> Process:

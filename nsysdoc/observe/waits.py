@@ -67,6 +67,8 @@ def waiting_of(pid: int, tid: int, state: str, outside: Collection[str]) -> Wait
     if state in _BY_STATE:
         return Waiting(_BY_STATE[state])
     fields = proc.read(f"/proc/{pid}/task/{tid}/syscall").split()  # needs the right to ptrace
+    if fields == ["running"]:  # it has woken since its state was read
+        return Waiting(Wait.RUNNING)
     if len(fields) < 7 or not _CALLS:
         wchan = proc.read(f"/proc/{pid}/task/{tid}/wchan")
         return Waiting(Wait.POLL if any(word in wchan for word in ("poll", "select", "accept")) else Wait.UNKNOWN)
