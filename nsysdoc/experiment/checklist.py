@@ -5,6 +5,7 @@ The real trial has the last word: what looks wrong is a failure only if the tria
 
 from msgspec.structs import replace
 
+from nsysdoc.faults import CHECK_ORDER
 from nsysdoc.faults.core.catalog import families
 from nsysdoc.model.answer import Answer, Check, CheckStatus
 from nsysdoc.model.record import Record
@@ -12,8 +13,7 @@ from nsysdoc.model.terms import Verdict
 
 
 def checklist(record: Record, answer: Answer) -> list[Check]:
-    placed = sorted((entry for family in families() for entry in family.checks), key=lambda entry: entry[0])
-    checks = [check for _, look in placed for check in look(record.host)]
+    checks = [check for family in families(CHECK_ORDER) for look in family.checks for check in look(record.host)]
     if answer.verdict is not Verdict.HEALTHY:
         return [
             *checks,

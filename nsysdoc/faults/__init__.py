@@ -38,3 +38,6 @@ ORDER = (
     "container",
     "standstill",
 )
+
+# `check` begins with nsys itself, and ends with the container around it.
+CHECK_ORDER = ("importer", "gpu_data", "known_issues", "folders", "session_state", "loopback", "*", "container")

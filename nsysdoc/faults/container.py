@@ -57,19 +57,19 @@ def no_threads_for_nsys(record: Record) -> Iterator[str]:
         yield f"no thread can be started here, and nsys needs many. {_THREADS_CURE}"
 
 
-@family.check(56)
+@family.check
 def sysfs(host: Host) -> Iterator[Check]:
     if host.lacks_sys:
         yield Check("/sys", CheckStatus.FAILURE, "it is not mounted, and nsys's importer needs it", "Mount it.")
 
 
-@family.check(55)
+@family.check
 def threads(host: Host) -> Iterator[Check]:
     if host.threads_refused:
         yield Check("threads", CheckStatus.FAILURE, "none can be started", _THREADS_CURE)
 
 
-@family.check(60)
+@family.check
 def perf_access(host: Host) -> Iterator[Check]:
     perf = re.search(rf"{_PERF}(\w+)", host.status)
     paranoid = "no perf_event_paranoid" if host.perf_paranoid is None else f"perf_event_paranoid {host.perf_paranoid}"
@@ -90,7 +90,7 @@ def perf_access(host: Host) -> Iterator[Check]:
         yield Check("seccomp", CheckStatus.OK, "a filter is on" if host.seccomp else "off")
 
 
-@family.check(70)
+@family.check
 def resources(host: Host) -> Iterator[Check]:
     held = ", ".join(host.capabilities) or "none; GPU metrics need SYS_ADMIN, and stacks may need SYS_PTRACE"
     yield Check("capabilities", CheckStatus.OK, held)
@@ -105,7 +105,7 @@ def resources(host: Host) -> Iterator[Check]:
         yield Check("limits", CheckStatus.OK, "none is tight")
 
 
-@family.check(80)
+@family.check
 def kind(host: Host) -> Iterator[Check]:
     kinds = ", ".join(host.container) or "none recognised"
     if "gVisor" in host.container:

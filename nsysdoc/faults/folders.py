@@ -86,7 +86,7 @@ def foreign_state_folder(seen: Evidence) -> Sign | None:
     return Sign([*owner, *seen.complaint], {"path": folder.path}, [folder.path], mechanism_seen=named)
 
 
-@family.check(30)
+@family.check
 def folders(host: Host) -> Iterator[Check]:
     yield _check("TMPDIR", host.tmpdir, "Set TMPDIR to a writable folder with room: all raw data goes there.", _ROOMY)
     if host.tmpdir.path != "/tmp" or not host.tmp.writable:

@@ -90,7 +90,7 @@ def ranges_found_in_forks(record: Record, trial: Trial) -> list[str]:
     return [name for report in itertools.islice(followed, 1) for name in unseen if name not in report.unseen_ranges]
 
 
-@family.check(20)
+@family.check
 def driver(host: Host) -> Iterator[Check]:
     yield Check("driver", *_driver(host))
 

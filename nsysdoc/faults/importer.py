@@ -168,7 +168,7 @@ def cannot_import(record: Record) -> Iterator[str]:
         yield f"nsys's importer {trouble}, so this run will leave only a .qdstrm file. {cure} it on another machine."
 
 
-@family.check(10)
+@family.check
 def installs(host: Host) -> Iterator[Check]:
     for install in (host.nsys, *host.other_installs):
         used = install is host.nsys

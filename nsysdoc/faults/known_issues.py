@@ -143,7 +143,7 @@ family.rule_for_text(
 )
 
 
-@family.check(25)
+@family.check
 def virtual_gpu(host: Host) -> Iterator[Check]:
     if virtual := [name for name in host.gpus if re.search(r"^GRID |-\d+[ABCQ]$", name)]:
         detail = f"{virtual[0]} is virtual; without a profiler grant, sessions can crash or reports be corrupt"

@@ -57,7 +57,7 @@ def allocator(seen: Evidence) -> Sign | None:
     return Sign([f"{found} is loaded, and osrt tracing is on"], {"library": found.rpartition("/")[2]})
 
 
-@family.check(50)
+@family.check
 def libraries(host: Host) -> Iterator[Check]:
     if preloads := _preloads(host):
         yield Check("preloads", CheckStatus.WARNING, ", ".join(preloads), _TEST_IT)

@@ -37,7 +37,7 @@ def unreachable(seen: Evidence) -> Sign | None:
     return Sign(evidence, culprits=["loopback"], mechanism_seen=certain, hopeless=certain)
 
 
-@family.check(45)
+@family.check
 def loopback(host: Host) -> Iterator[Check]:
     if host.loopback:
         cure = "Run `ip link set lo up`, or allow traffic on 127.0.0.1."

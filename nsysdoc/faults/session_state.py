@@ -66,7 +66,7 @@ def _empty_state_files(host: Host) -> list[str]:
     return [path for path, length in host.state_files.items() if not length and ".lock" not in os.path.basename(path)]
 
 
-@family.check(40)
+@family.check
 def state(host: Host) -> Iterator[Check]:
     name, cure = "nsys's state", "Use another TMPDIR."
     if not host.tmpdir.exists:

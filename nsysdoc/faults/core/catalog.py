@@ -26,9 +26,9 @@ class Match(NamedTuple):
 
 
 @cache
-def families() -> list[Family]:
+def families(order: tuple[str, ...] = faults.ORDER) -> list[Family]:
     names = [module.name for module in pkgutil.iter_modules(faults.__path__) if not module.ispkg]
-    names.sort(key=lambda name: faults.ORDER.index(name if name in faults.ORDER else "*"))
+    names.sort(key=lambda name: order.index(name if name in order else "*"))
     return [importlib.import_module(f"{faults.__name__}.{name}").family for name in names]
 
 

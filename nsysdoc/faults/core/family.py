@@ -105,7 +105,7 @@ class Family:
     session_conditions: list[Conditions] = field(default_factory=list)
     program_conditions: list[Conditions] = field(default_factory=list)
     rules: list[Rule] = field(default_factory=list)
-    checks: list[tuple[int, Checks]] = field(default_factory=list)
+    checks: list[Checks] = field(default_factory=list)
     traits: list[Traits] = field(default_factory=list)
     forewarnings: list[Warnings] = field(default_factory=list)
     log_rules: list[LogRule] = field(default_factory=list)
@@ -160,14 +160,10 @@ class Family:
         rule = next(rule for rule in self.rules if rule.id == name)
         self.printed.append(Printed(name, pattern, verdict, title or rule.title, advice or rule.advice, **more))
 
-    def check(self, place: int) -> Callable[[Checks], Checks]:
-        """Lines for `nsysdoc check`, which shows them in the order of their `place`."""
-
-        def declare(checks: Checks) -> Checks:
-            self.checks.append((place, checks))
-            return checks
-
-        return declare
+    def check(self, checks: Checks) -> Checks:
+        """Lines for `nsysdoc check`."""
+        self.checks.append(checks)
+        return checks
 
     def trait(self, traits: Traits) -> Traits:
         self.traits.append(traits)
