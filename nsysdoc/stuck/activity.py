@@ -40,7 +40,9 @@ class SeenThread:
     @property
     def hot(self) -> bool:
         """On loaded cores a thread can want the CPU all the time, and get little of it or none."""
-        now, before = self.now, self.before or self.now
+        now, before = self.now, self.before
+        if before is None:
+            return False
         starved = now.wait is before.wait is Wait.RUNNING and (now.cpu > before.cpu or not self.woke)
         return starved or now.cpu - before.cpu > HOT_SHARE * self.seconds + 0.015
 

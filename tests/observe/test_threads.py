@@ -60,3 +60,8 @@ def test_a_thread_that_was_caught_awake_is_read_again_unless_it_works(cpu, wait)
 def test_a_thread_that_never_slept_is_hot_though_it_got_no_tick(switches, hot):
     before = Thread(7, "python", Wait.RUNNING)
     assert SeenThread(SELF, replace(before, switches=switches), before, 0.3).hot is hot
+
+
+def test_a_thread_that_was_seen_only_once_is_not_hot():
+    """Or it could be stopped for its native frames, just as it enters a wait that a stop would break."""
+    assert not SeenThread(SELF, Thread(7, "python", Wait.RUNNING), None, 0.3).hot
