@@ -58,15 +58,15 @@ def no_threads_for_nsys(record: Record) -> Iterator[str]:
 
 
 @family.check
-def sysfs(host: Host) -> Iterator[Check]:
-    if host.lacks_sys:
-        yield Check("/sys", CheckStatus.FAILURE, "it is not mounted, and nsys's importer needs it", "Mount it.")
-
-
-@family.check
 def threads(host: Host) -> Iterator[Check]:
     if host.threads_refused:
         yield Check("threads", CheckStatus.FAILURE, "none can be started", _THREADS_CURE)
+
+
+@family.check
+def sysfs(host: Host) -> Iterator[Check]:
+    if host.lacks_sys:
+        yield Check("/sys", CheckStatus.FAILURE, "it is not mounted, and nsys's importer needs it", "Mount it.")
 
 
 @family.check
