@@ -53,8 +53,9 @@ def back_asleep(
 ) -> list[Process]:
     """Reads again each thread that mostly waits, but was caught awake: only asleep does it show what it waits for."""
     earlier = {thread.tid: thread for process in previous.processes for thread in process.threads}
-    seen = (SeenThread(p, t, earlier.get(t.tid), seconds) for p in processes for t in p.threads)
-    awake = {one.now.tid: one.process for one in seen if one.now.wait is Wait.RUNNING and one.woke and not one.hot}
+    running = ((process, thread) for process in processes for thread in process.threads if thread.wait is Wait.RUNNING)
+    seen = (SeenThread(process, thread, earlier.get(thread.tid), seconds) for process, thread in running)
+    awake = {one.now.tid: one.process for one in seen if one.woke and not one.hot}
     asleep: dict[int, Thread] = {}
     deadline = time.monotonic() + _BACK_ASLEEP_WITHIN
     while awake and time.monotonic() < deadline:
