@@ -140,7 +140,7 @@ def _sample(kinds: Sequence[Sequence[NodeLook]], step: int, times: Sequence[floa
 
 def _processes(kind: Sequence[NodeLook], number: int, step: int, times: Sequence[float]) -> Iterator[Process]:
     node, offset = kind[0], number * NODE_STEP
-    last = {thread.tid: thread for process in node.looks[2].processes for thread in process.threads}
+    last = node.looks[2].threads_by_id()
     own_time = node.looks[2].at - node.looks[step].at
     share = (times[2] - times[step]) / own_time if own_time else 1.0
 

@@ -58,7 +58,7 @@ _ANY_ADVICE = "Start at that line: what it waits for does not come. stacks.txt i
 @family.in_session
 def deadlock_at_start(now: Moment) -> Iterator[Condition]:
     """Every thread of nsys waits for another one of them, and none has run since the last sample."""
-    switches = {thread.tid: thread.switches for process in now.previous.processes for thread in process.threads}
+    switches = {tid: thread.switches for tid, thread in now.previous.threads_by_id().items()}
     threads = [thread for process in now.watched for thread in process.threads]
     if (
         now.starting

@@ -183,5 +183,8 @@ class Sample(Frozen, frozen=True, tag="sample"):
     def living(self, *roles: Role) -> list[Process]:
         return [process for process in self.having(*roles) if not process.dead]
 
+    def threads_by_id(self) -> dict[int, Thread]:
+        return {thread.tid: thread for process in self.processes for thread in process.threads}
+
 
 NSYS_ROLES = tuple(role for role in Role if role not in (Role.APP, Role.CALLBACK))

@@ -17,7 +17,7 @@ from nsysdoc.observe.lock_files import LockFiles
 from nsysdoc.observe.members import Members
 from nsysdoc.observe.pace import Pace
 from nsysdoc.observe.probe import ProbeContext
-from nsysdoc.observe.whole_stacks import WholeStacks
+from nsysdoc.observe.untorn_stacks import UntornStacks
 from nsysdoc.stuck.activity import SeenThread
 from nsysdoc.stuck.names import is_daemon, is_launcher, known
 from nsysdoc.stuck.progress import Progress
@@ -31,7 +31,7 @@ class StackProbe:
         """A look is given up once `wake` is readable."""
         self._pace, self._wake = pace, wake
         self._members, self._lock_files = Members(), LockFiles(wake)
-        self._stacks = WholeStacks(wake)
+        self._stacks = UntornStacks(wake)
         self._previous: Sample | None = None  # the latest look
         self._outside: set[str] = set()
         self._looks, self._paused = 0, False

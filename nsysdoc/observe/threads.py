@@ -52,7 +52,7 @@ def back_asleep(
     processes: Sequence[Process], previous: Sample, seconds: float, outside: Collection[str]
 ) -> list[Process]:
     """Reads again each thread that mostly waits, but was caught awake: only asleep does it show what it waits for."""
-    earlier = {thread.tid: thread for process in previous.processes for thread in process.threads}
+    earlier = previous.threads_by_id()
     running = ((process, thread) for process in processes for thread in process.threads if thread.wait is Wait.RUNNING)
     seen = (SeenThread(process, thread, earlier.get(thread.tid), seconds) for process, thread in running)
     awake = {one.now.tid: one.process for one in seen if one.woke and not one.hot}

@@ -16,7 +16,7 @@ class JobThreads:
         self.before, self.now = before, now
         self.ranks = now.look.ranks if now.look else Ranks()
         self.processes = {app.pid: app for app in now.living(Role.APP) if app.threads}
-        earlier = {thread.tid: thread for process in before.processes for thread in process.threads}
+        earlier = before.threads_by_id()
         self.of_process = {
             pid: [
                 SeenThread(process, thread, earlier.get(thread.tid), now.at - before.at)

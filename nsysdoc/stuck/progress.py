@@ -42,7 +42,7 @@ class Still:
     @property
     def stirs(self) -> bool:
         """Whether anything in the job computes, or any of the user's code has written since."""
-        written = {thread.tid: thread.written for process in self.first.processes for thread in process.threads}
+        written = {tid: thread.written for tid, thread in self.first.threads_by_id().items()}
         return any(t.hot or (t.own_frames and t.now.written != written.get(t.now.tid)) for t in self.waits.job.all)
 
     def described(self, at_least: float = 0.0) -> Standstill:
@@ -149,7 +149,5 @@ def _worst(paths: list[Path], others_advance: bool) -> End:
 
 
 def _woken(first: Sample, now: Sample) -> set[int]:
-    switches = {thread.tid: thread.switches for process in first.processes for thread in process.threads}
-    return {
-        t.tid for process in now.processes for t in process.threads if switches.get(t.tid, t.switches) != t.switches
-    }
+    earlier = first.threads_by_id()
+    return {tid for tid, thread in now.threads_by_id().items() if earlier.get(tid, thread).switches != thread.switches}

@@ -12,7 +12,7 @@ from nsysdoc.model.process import Process, Role, Sample, Thread
 from nsysdoc.model.stacks import Obstacle
 from nsysdoc.model.terms import Phase, Wait
 from nsysdoc.observe.threads import back_asleep, with_threads
-from nsysdoc.observe.whole_stacks import WholeStacks
+from nsysdoc.observe.untorn_stacks import UntornStacks
 from nsysdoc.stuck.activity import SeenThread
 
 WHOLE, AT_EXIT = ["on_idle", "event_loop", "<module>"], ["join", "_shutdown"]
@@ -36,7 +36,7 @@ def test_a_stack_that_breaks_off_is_read_again(monkeypatch, readings, looks):
 
     left = list(readings)
     monkeypatch.setattr(stack_tools, "python_stacks", lambda pids, _: {pid: dump(left.pop(0)) for pid in pids})
-    stacks = WholeStacks(-1)
+    stacks = UntornStacks(-1)
     assert [stacks.of([7])[7] for _ in looks] == [one if isinstance(one, Obstacle) else dump(one) for one in looks]
     assert left == []
 

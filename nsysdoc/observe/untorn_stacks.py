@@ -10,7 +10,7 @@ _USUAL_ROOTS = ("<module>", "_run_module_as_main")
 _MORE_TRIES = 2
 
 
-class WholeStacks:
+class UntornStacks:
     """A torn stack breaks off early. So a main thread's unusual outermost function counts once it is read twice."""
 
     def __init__(self, wake: int) -> None:
