@@ -212,7 +212,9 @@ def _opened(trial: Trial, job: Job, session: NsysSession, watching: Watching) ->
     command, last, code, app = session.call.command, job.sample, trial.exit_code or 0, trial.log.app_pid
     died = code > 0 and fatal_signal(code) and not session.states.was_stopped and not flags.ends_app(command, code)
     doubted = {*last.cuda_forked, *last.cuda_killed, *([app] if died and app and app in last.cuda_users else [])}
-    if not (doubted and trial.report and watching.scratch and line.traces_cuda(command, watching.settings)):
+    # A context can come and go between two samples. A signal that was passed on has had its own look for one.
+    may_lack = doubted or (died and not watching.front.has_signalled)
+    if not (may_lack and trial.report and watching.scratch and line.traces_cuda(command, watching.settings)):
         return trial
     from nsysdoc.run.contents import look_inside
     from nsysdoc.trace.completeness import SeenOfRun

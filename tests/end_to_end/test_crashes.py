@@ -10,6 +10,7 @@ from textwrap import dedent
 
 import pytest
 from lab import JOBS, NSYSDOC, PROFILE, TRACED, free_port, ids, members, need, need_module, torchrun, wait_until
+from traces import path_of
 
 pytestmark = pytest.mark.recorded
 LIGHT = ("nsys", *PROFILE, "-t", "cuda,nvtx")
@@ -157,6 +158,16 @@ def test_a_kill_for_lack_of_memory(lab):
 def test_profile_names_the_line_and_ends_as_nsys_would(lab):
     ran = lab.nsysdoc(*LIGHT[1:], "-o", "r", *staged(lab, "decode()"))
     assert (ran.code, lab.reports(), "main.py:4 in decode" in ran.err) == (139, ["r.nsys-rep"], True)
+
+
+@pytest.mark.parametrize(("trace", "lacks"), [("crash-with-a-context", True), ("crash-before-a-context", False)])
+def test_profile_finds_lost_kernels_of_a_context_that_it_never_saw(lab, trace, lacks):
+    """There is no GPU here, so the export is that of a real crash on one."""
+    export = f'for word; do case $word in --output=*) exec gzip -dc {path_of(trace)} >"${{word#*=}}";; esac; done'
+    (lab.bin / "nsys").unlink()
+    lab.script("nsys", f'if [ "$1" = export ]; then {export}; fi\nexec {lab.nsys} "$@"')
+    ran = lab.nsysdoc(*LIGHT[1:], "-o", "r", *staged(lab, "decode()"))
+    assert (ran.code, "run it with --hold-crash" in ran.err) == (139, lacks)
 
 
 @pytest.mark.parametrize("ending", ["read_shard()", "sys.exit(3)", "pass"], ids=["raises", "exits", "ends"])

@@ -154,6 +154,8 @@ def test_known_communication_kernels(tmp_path, name, is_comm):
         ("worker-forked", ["forked-worker"], False),
         ("worker-spawned", [], True),
         ("interrupted", ["killed-before-flush"], False),
+        ("crash-with-a-context", ["killed-before-flush"], False),
+        ("crash-before-a-context", ["no-gpu-activity"], True),
         ("cuda-graph", ["graphs-recorded-whole"], True),
     ],
 )
