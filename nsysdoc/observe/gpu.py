@@ -2,7 +2,8 @@
 
 import re
 import shutil
-from collections.abc import Collection, Mapping
+from collections import deque
+from collections.abc import Collection, Mapping, Sequence
 
 from msgspec.structs import replace
 
@@ -15,6 +16,7 @@ from nsysdoc.observe.probe import ProbeContext
 from nsysdoc.stuck.gpus import uses_cuda
 
 _SECONDS, _PATIENCE = 10.0, 1.0  # for nvidia-smi to answer at all, and to answer for this very sample
+READINGS = 5  # that are taken together
 _CSV = "--format=csv,noheader,nounits"
 _CARDS = ("--query-gpu=index,uuid,utilization.gpu,utilization.memory,power.draw,power.limit", _CSV)
 _USERS = ("--query-compute-apps=pid,gpu_uuid", _CSV)
@@ -27,12 +29,16 @@ class GpuProbe:
     def __init__(self, environment: Mapping[str, str], wake: int) -> None:
         self._environment, self._wake = environment, wake
         self._states: Unhurried[tuple[Gpu, ...]] = Unhurried(_PATIENCE)
+        self._readings: deque[tuple[Gpu, ...]] = deque(maxlen=READINGS)
 
     def __call__(self, sample: Sample, context: ProbeContext) -> Sample:
         users = {app.pid for app in sample.living(Role.APP) if uses_cuda(app)} if sample.look else set()
         if not users or (context.before.progress.is_calm and not context.before.progress.needs_gpu):
             return sample
-        return replace(sample, gpus=self._states.ask(lambda: self._of(users)) or ())
+        if not (reading := self._states.ask(lambda: self._of(users))):
+            return sample
+        self._readings.append(reading)
+        return replace(sample, gpus=steadied(self._readings))
 
     def _of(self, users: Collection[int]) -> tuple[Gpu, ...]:
         visible = [proc.environment(pid).get("CUDA_VISIBLE_DEVICES", "") for pid in users]
@@ -42,6 +48,21 @@ class GpuProbe:
     def _ask(self, *arguments: str) -> str:
         program = shutil.which("nvidia-smi", path=self._environment.get("PATH"))
         return ask([program, *arguments], self._environment, _SECONDS, wake=self._wake).text if program else ""
+
+
+def steadied(readings: Sequence[Sequence[Gpu]]) -> tuple[Gpu, ...]:
+    """The latest reading. But of processes that take turns on a busy card, one is now and then stated to do nothing.
+
+    That lasted for up to half a second on an H200. So a process counts as at work if any of the readings shows it so.
+    """
+
+    def steady(gpu: Gpu) -> Gpu:
+        same = [one for reading in readings for one in reading if one.index == gpu.index]
+        shares = [use for one in same for use in one.uses]
+        uses = (GpuUse(use.pid, max(one.busy for one in shares if one.pid == use.pid)) for use in gpu.uses)
+        return replace(gpu, shared=any(one.shared for one in same), uses=tuple(uses))
+
+    return tuple(steady(gpu) if gpu.busy else gpu for gpu in readings[-1])
 
 
 def states(cards: str, listed: str, uses: str, pids: Collection[int], visible: Collection[str]) -> tuple[Gpu, ...]:

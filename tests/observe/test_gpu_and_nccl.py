@@ -9,7 +9,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from nsysdoc.model.stacks import Standstill
-from nsysdoc.observe.gpu import states
+from nsysdoc.observe.gpu import READINGS, states, steadied
 from nsysdoc.observe.nccl import parsed, status_at
 from nsysdoc.stuck.gpus import GpuState, state_of
 from nsysdoc.stuck.wording import context
@@ -71,6 +71,31 @@ def test_only_the_jobs_own_work_counts(figures, listed, uses, state):
     users = "".join(f"{pid}, GPU-aa\n" for pid in listed.split())
     (gpu,) = states(f"0, GPU-aa, {figures}\n1, GPU-bb, 0, 0, 70, 700\n", users, f"{uses}\n", {7}, {"0"})
     assert state_of(gpu) is state
+
+
+def states_over(shares):
+    """After each reading of a busy card. A pair is what pmon states for the job and for another one."""
+    card, users = "0, GPU-aa, 100, 15, 690, 700\n", "7, GPU-aa\n8, GPU-aa\n"
+    readings = [states(card, users, f"0 7 C {own} -\n0 8 C {other} -\n", {7}, ()) for own, other in shares]
+    return [state_of(steadied(readings[: count + 1][-READINGS:])[0]) for count in range(len(readings))]
+
+
+def test_a_process_that_one_reading_misses_is_still_at_work():
+    """As an H200 stated it for two jobs that both worked throughout."""
+    shares = [(55, 44), (39, 59), ("-", 99), (14, 84), (70, 28), (77, 22), (99, "-"), (99, "-"), (84, 14)]
+    assert set(states_over(shares)) == {GpuState.UNKNOWN}
+
+
+@pytest.mark.parametrize(("later", "state"), [((99, "-"), GpuState.WORKS), (("-", 99), GpuState.IDLE)])
+def test_a_process_that_all_readings_miss_has_stopped_working(later, state):
+    assert states_over([(49, 49), *[later] * READINGS])[-2:] == [GpuState.UNKNOWN, state]
+
+
+def test_a_card_that_is_idle_is_so_at_once():
+    readings = [
+        states(f"0, GPU-aa, {busy}, 0, 90, 700\n", "7, GPU-aa\n", f"0 7 C {busy} -\n", {7}, ()) for busy in (99, 0)
+    ]
+    assert state_of(steadied(readings)[0]) is GpuState.IDLE
 
 
 @given(st.lists(st.one_of(st.text(max_size=8), st.sampled_from([*RAS.split("\n"), "9" * 5000]))))
