@@ -96,7 +96,8 @@ class Progress:
 class ProgressTracker:
     def __init__(self) -> None:
         self._progress = Progress()
-        self._recent: list[Sample] = []  # the last two looks
+        self._recent: list[Sample] = []  # the last three looks
+        self._may_end: End | None = None  # of a lasting standstill that was no hang at the latest look
         self._held: set[int] = set()
         self._began: list[Sample] = []  # the looks around the start of the standstill
         self._moved: list[Sample] = []
@@ -110,7 +111,8 @@ class ProgressTracker:
         if sample.look is None:
             return self._progress
         self._paused = [*self._paused[-1:], sample] if sample.look.paused else self._paused
-        around, self._recent, old = [*self._recent, sample], [*self._recent[-1:], sample], self._progress
+        around = self._recent = [*self._recent[-2:], sample]
+        old = self._progress
         if len(around) < 2:
             return old
         previous = around[-2]
@@ -120,6 +122,7 @@ class ProgressTracker:
         advancing = any(path.end is End.ADVANCES for path in paths.values())
         in_a_row = bool(previous.look and previous.look.number + 1 == sample.look.number)
         moved_at, moved_after, still = old.moved_at, old.moved_after, None
+        may_end, self._may_end = self._may_end, None
         if advancing and not held:
             if in_a_row:  # so that thinning a recording can never make progress appear
                 self._moved, moved_at, moved_after = around[-2:], sample.at, previous.at
@@ -132,7 +135,11 @@ class ProgressTracker:
             self._held, self._began = (self._held & held.keys(), self._began) if lasts else (set(held), around)
             first = old.still.first if old.still and lasts else previous
             kept = [held[tid] for tid in held if tid in self._held] or list(paths.values())
-            still = Still(first, waits, kept, _worst(kept, advancing), alone=not advancing)
+            end = _worst(kept, advancing)
+            # All the time so far would count towards a hang, so one look alone cannot turn a wait into one.
+            until_now = may_end if lasts and end.is_hang else None
+            still = Still(first, waits, kept, until_now or end, alone=not advancing)
+            self._may_end = end if in_a_row and still.looks >= MIN_LOOKS and not end.is_hang else None
         self._progress = Progress(moved_at, moved_after, advancing and not held, still, waits, paths)
         return self._progress
 
