@@ -48,11 +48,13 @@ def node_look(record: Record) -> NodeLook | None:
     until = min(
         (event.sample for event in trial.recording.events if event.action is Action.INTERRUPTED), default=math.inf
     )
-    looks = [one for one in trial.recording.samples if one.look and one.phase is Phase.APP_RUN and one.number <= until]
+    taken = (one for one in trial.recording.samples if one.look and one.phase is Phase.APP_RUN and one.number <= until)
+    tracker = ProgressTracker()
+    seen = [(one, tracker.see(one)) for one in taken]
+    looks = [one for one, then in seen if not then.waits or then.waits.job.now is one]  # less those passed over
     if len(looks) < MIN_LOOKS or not looks[-1].look or not (ranks := looks[-1].look.ranks).total:
         return None
-    tracker = ProgressTracker()
-    progress = [tracker.see(one) for one in looks][-1]
+    _, progress = seen[-1]
     first = min(progress.still.first, looks[-3], key=lambda one: one.at) if progress.still else looks[-3]
     own = tuple(sorted({app.rank for app in looks[-1].living(Role.APP) if app.rank is not None}))
     places = trial.standstill.places if trial.standstill and progress.still else ()

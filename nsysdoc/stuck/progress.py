@@ -111,14 +111,19 @@ class ProgressTracker:
         if sample.look is None:
             return self._progress
         self._paused = [*self._paused[-1:], sample] if sample.look.paused else self._paused
-        around = self._recent = [*self._recent[-2:], sample]
-        old = self._progress
+        around, old = [*self._recent[-2:], sample], self._progress
         if len(around) < 2:
+            self._recent = around
             return old
         previous = around[-2]
         waits = Waits(JobThreads(previous, sample), _woken(old.still.first if old.still else previous, sample))
         paths = {lead: waits.follow(lead) for lead in waits.job.leads}
         held = {lead.now.tid: path for lead, path in paths.items() if path.end.order > End.IDLE.order}
+        # A look in which a reading failed neither ends a standstill nor lengthens it: it is passed over, so that the
+        # next is compared with the one before. One that paused threads must count, or they would seem to have woken.
+        if old.still and self._held & held.keys() and not (sample.look.whole or sample.look.paused):
+            return old
+        self._recent = around
         advancing = any(path.end is End.ADVANCES for path in paths.values())
         in_a_row = bool(previous.look and previous.look.number + 1 == sample.look.number)
         moved_at, moved_after, still = old.moved_at, old.moved_after, None
@@ -139,7 +144,8 @@ class ProgressTracker:
             # All the time so far would count towards a hang, so one look alone cannot turn a wait into one.
             until_now = may_end if lasts and end.is_hang else None
             still = Still(first, waits, kept, until_now or end, alone=not advancing)
-            self._may_end = end if in_a_row and still.looks >= MIN_LOOKS and not end.is_hang else None
+            if (in_a_row or may_end) and still.looks >= MIN_LOOKS and not end.is_hang:
+                self._may_end = end
         self._progress = Progress(moved_at, moved_after, advancing and not held, still, waits, paths)
         return self._progress
 

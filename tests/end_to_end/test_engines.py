@@ -33,9 +33,8 @@ def test_profile_captures_the_load_of_an_engine_and_ends_it_cleanly(lab, name):
     assert ("POST /v1/completions" in ran.out + ran.err, "crashed" in ran.out + ran.err) == (True, False)
 
 
-@pytest.mark.parametrize(("name", "worker"), [("vllm", "VLLM::EngineCore"), ("sglang", "sglang::scheduler")])
-def test_attach_to_an_engine(lab, name, worker):
-    """Idle, loaded, and blocked in a step."""
+def serving(lab, name):
+    """An engine that has answered once. The file `load` starts a stream of requests."""
     up = lab.cwd / "up"
     line = f"{shlex.join(lab.engine(name))} & until ask 2>/dev/null; do sleep 1; done; touch up"
     line += "; until test -e load; do sleep 0.2; done; while ask 200; do :; done; wait"
@@ -43,6 +42,13 @@ def test_attach_to_an_engine(lab, name, worker):
     wait_until(up.exists, 300)
     (server,) = (one for one in psutil.Process(job.pid).children() if one.name() != "sleep" and one.children())
     lab.prefix = ["nsenter", *(["--preserve-credentials", "-U"] if os.getuid() else []), "-n", "-t", str(job.pid)]
+    return server
+
+
+@pytest.mark.parametrize(("name", "worker"), [("vllm", "VLLM::EngineCore"), ("sglang", "sglang::scheduler")])
+def test_attach_to_an_engine(lab, name, worker):
+    """Idle, loaded, and blocked in a step."""
+    server = serving(lab, name)
     time.sleep(3)
     idle = lab.attach(server.pid)
     (lab.cwd / "load").touch()
@@ -57,7 +63,16 @@ def test_attach_to_an_engine(lab, name, worker):
     assert (worker in blocked["summary"], "a request has waited" in blocked["summary"]) == (True, True)
 
 
-@pytest.mark.recorded
+def test_a_stopped_detokenizer_beside_a_scheduler_that_spins(lab):
+    server = serving(lab, "sglang")
+    (detokenizer,) = (one for one in server.children(True) if one.cmdline()[:1] == ["sglang::detokenizer"])
+    detokenizer.suspend()
+    (lab.cwd / "load").touch()
+    time.sleep(5)
+    answer = lab.attach(server.pid)
+    assert (answer["verdict"], answer["stuck"][0]["who"].startswith("sglang::detokenizer")) == ("hang", True)
+
+
 def test_a_worker_that_is_killed_is_named_and_the_load_is_not_blamed(lab):
     load = "ask; touch up; while ask 200; do :; done; exit 1"
     running = lab.start_until([*NSYSDOC, *LIGHT, "--load", load, "-o", "r", *lab.engine("sglang")], lambda _: True)

@@ -4,9 +4,10 @@ import replay
 from msgspec.structs import replace
 
 from nsysdoc.config import default_settings
+from nsysdoc.experiment.nodes import merged, node_look
 from nsysdoc.faults.core.detector import StallDetector
 from nsysdoc.model.process import Role
-from nsysdoc.model.stacks import GpuUse
+from nsysdoc.model.stacks import GpuUse, Obstacle
 from nsysdoc.model.trial import StopReason
 
 
@@ -66,3 +67,61 @@ def test_one_odd_look_does_not_turn_a_long_wait_into_a_hang():
 
 def test_a_long_wait_that_is_seen_twice_to_have_no_end_is_a_hang():
     assert first_stall(lambda second: second >= 9) == 10
+
+
+def unread(sample, pid):
+    """As a look is when py-spy has failed on one process."""
+    (process,) = (one for one in sample.processes if one.pid == pid)
+    threads = tuple(replace(thread, frames=()) for thread in process.threads)
+    failed = replace(process, threads=threads, obstacle=Obstacle.UNREADABLE)
+    processes = tuple(failed if one is process else one for one in sample.processes)
+    return replace(sample, processes=processes, look=replace(sample.look, whole=False))
+
+
+def stalls_when(sample, pid, is_unread, line_at=lambda second: 0):
+    """The seconds at which a job is called stuck, if the main thread of this process computes all the time."""
+    (process,) = (one for one in sample.processes if one.pid == pid)
+    main, *others = process.threads
+    detector, found = StallDetector(replace(default_settings().limits, in_step=4).criteria()), []
+    for second in range(12):
+        top = replace(main.frames[0], line=main.frames[0].line + line_at(second))
+        moved = replace(main, cpu=main.cpu + second, frames=(top, *main.frames[1:]))
+        processes = (replace(one, threads=(moved, *others)) if one is process else one for one in sample.processes)
+        look = replace(sample.look, number=second, whole=True)
+        seen = replace(sample, at=float(second), number=second, look=look, processes=tuple(processes))
+        found += [second] * bool(detector.see(unread(seen, pid) if is_unread(second) else seen).stall)
+    return found
+
+
+def last_whole_look(name):
+    return [one for one in replay.record_of(name).trials[0].recording.samples if one.look and one.look.whole][-1]
+
+
+def test_failed_readings_of_a_spinning_process_do_not_hide_a_hang_beside_it():
+    sample = last_whole_look("a-stopped-detokenizer-beside-a-scheduler-that-spins")
+    (scheduler,) = (one for one in sample.processes if one.name.startswith("sglang::sched"))
+    assert stalls_when(sample, scheduler.pid, lambda second: second % 3 == 2, lambda second: second) == [*range(4, 12)]
+
+
+def test_a_lead_that_moves_between_failed_readings_is_not_stuck():
+    sample = last_whole_look("gpu-beside-a-busy-job-one-line")
+    (process,), (gpu,) = sample.having(Role.APP), sample.gpus
+    sample = replace(sample, gpus=(replace(gpu, uses=(GpuUse(process.pid, 0),)),))
+    assert stalls_when(sample, process.pid, lambda second: second % 2 and second > 2, lambda second: second // 4) == []
+    assert stalls_when(sample, process.pid, lambda second: second % 2 and second > 2) == [*range(4, 12)]
+
+
+def test_looks_that_failed_do_not_make_a_hang_by_lasting():
+    sample = last_whole_look("a-stopped-detokenizer-beside-a-scheduler-that-spins")
+    (scheduler,) = (one for one in sample.processes if one.name.startswith("sglang::sched"))
+    assert stalls_when(sample, scheduler.pid, lambda second: second > 2, lambda second: second) == []
+
+
+def test_a_failed_reading_on_a_node_does_not_hide_the_hang_of_the_whole_job():
+    record = replay.record_of("stuck-odd-rank")
+    recording = record.trials[0].recording
+    late = [one for one in recording.samples if one.look][-2]
+    failed = unread(late, next(one.pid for one in late.processes if one.rank == 0))
+    recording = replace(recording, samples=tuple(failed if one is late else one for one in recording.samples))
+    node = node_look(replace(record, trials=(replace(record.trials[0], recording=recording),)))
+    assert merged([node], recording.criteria).trials[0].stall.kind == "stuck"
