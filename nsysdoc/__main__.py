@@ -9,6 +9,7 @@ from nsysdoc.errors import NsysdocError
 
 
 def _run(arguments: list[str]) -> int:
+    gc.set_threshold(50_000)  # imports make many objects and no garbage
     from nsysdoc.host.inherited import take_over_process
 
     take_over_process()
@@ -20,8 +21,7 @@ def _run(arguments: list[str]) -> int:
         from nsysdoc.cli import profile
 
         profile.main(arguments[1:])
-    gc.set_threshold(50_000)  # imports make many objects and no garbage
-    atexit.register(gc.freeze)  # nor is there any point in collecting it at the end
+    atexit.register(gc.freeze)  # there is no point in collecting garbage at the end
     from nsysdoc.cli.app import app
 
     app(arguments, prog_name="nsysdoc")
