@@ -10,6 +10,7 @@ from nsysdoc.stuck.leads import JobThreads
 from nsysdoc.stuck.waits import End, Path, Waits, unanswered
 
 MIN_LOOKS = 3  # that all show the same, before that means anything
+_MAX_PASSED = 8  # failed looks in a row that are kept in the recording
 
 
 @dataclass(frozen=True)
@@ -97,6 +98,7 @@ class ProgressTracker:
     def __init__(self) -> None:
         self._progress = Progress()
         self._recent: list[Sample] = []  # the last three looks
+        self._passed: list[Sample] = []  # the failed looks since
         self._may_end: End | None = None  # of a lasting standstill that was no hang at the latest look
         self._held: set[int] = set()
         self._began: list[Sample] = []  # the looks around the start of the standstill
@@ -105,7 +107,7 @@ class ProgressTracker:
 
     @property
     def relied_on(self) -> set[int]:
-        return {sample.number for sample in (*self._recent, *self._began, *self._moved, *self._paused)}
+        return {sample.number for sample in (*self._recent, *self._passed, *self._began, *self._moved, *self._paused)}
 
     def see(self, sample: Sample) -> Progress:
         if sample.look is None:
@@ -122,15 +124,16 @@ class ProgressTracker:
         # A look in which a reading failed neither ends a standstill nor lengthens it: it is passed over, so that the
         # next is compared with the one before. One that paused threads must count, or they would seem to have woken.
         if old.still and self._held & held.keys() and not (sample.look.whole or sample.look.paused):
+            self._passed = [*self._passed, sample][-_MAX_PASSED:]
             return old
-        self._recent = around
+        passed, self._passed, self._recent = self._passed, [], around
         advancing = any(path.end is End.ADVANCES for path in paths.values())
-        in_a_row = bool(previous.look and previous.look.number + 1 == sample.look.number)
+        in_a_row = bool(previous.look and previous.look.number + len(passed) + 1 == sample.look.number)
         moved_at, moved_after, still = old.moved_at, old.moved_after, None
         may_end, self._may_end = self._may_end, None
         if advancing and not held:
             if in_a_row:  # so that thinning a recording can never make progress appear
-                self._moved, moved_at, moved_after = around[-2:], sample.at, previous.at
+                self._moved, moved_at, moved_after = [*around, *passed], sample.at, previous.at
         elif paths and (sample.look.whole or not held):
             lasts = bool(old.still and (self._held & held.keys() or not (held or self._held)))
             # A lead that comes to wait for a lock later must not hide behind one whose wait may yet end.

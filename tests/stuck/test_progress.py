@@ -1,5 +1,6 @@
 """What counts as still working or as stuck, on a real look that is repeated with changes."""
 
+import pytest
 import replay
 from msgspec.structs import replace
 
@@ -9,6 +10,7 @@ from nsysdoc.faults.core.detector import StallDetector
 from nsysdoc.model.process import Role
 from nsysdoc.model.stacks import GpuUse, Obstacle
 from nsysdoc.model.trial import StopReason
+from nsysdoc.stuck.progress import ProgressTracker
 
 
 def first_stop(faults_in_second):
@@ -78,17 +80,23 @@ def unread(sample, pid):
     return replace(sample, processes=processes, look=replace(sample.look, whole=False))
 
 
-def stalls_when(sample, pid, is_unread, line_at=lambda second: 0):
-    """The seconds at which a job is called stuck, if the main thread of this process computes all the time."""
+def computing(sample, pid, second, lines_on):
+    """The look at that second, if the main thread of this process computes all the time, and is so many lines on."""
     (process,) = (one for one in sample.processes if one.pid == pid)
     main, *others = process.threads
+    top = replace(main.frames[0], line=main.frames[0].line + lines_on)
+    main = replace(main, cpu=main.cpu + second, frames=(top, *main.frames[1:]))
+    processes = tuple(replace(one, threads=(main, *others)) if one is process else one for one in sample.processes)
+    return replace(
+        sample, at=float(second), number=second, look=replace(sample.look, number=second), processes=processes
+    )
+
+
+def stalls_when(sample, pid, is_unread, line_at=lambda second: 0):
+    """The seconds at which the job is called stuck."""
     detector, found = StallDetector(replace(default_settings().limits, in_step=4).criteria()), []
     for second in range(12):
-        top = replace(main.frames[0], line=main.frames[0].line + line_at(second))
-        moved = replace(main, cpu=main.cpu + second, frames=(top, *main.frames[1:]))
-        processes = (replace(one, threads=(moved, *others)) if one is process else one for one in sample.processes)
-        look = replace(sample.look, number=second, whole=True)
-        seen = replace(sample, at=float(second), number=second, look=look, processes=tuple(processes))
+        seen = computing(sample, pid, second, line_at(second))
         found += [second] * bool(detector.see(unread(seen, pid) if is_unread(second) else seen).stall)
     return found
 
@@ -125,3 +133,14 @@ def test_a_failed_reading_on_a_node_does_not_hide_the_hang_of_the_whole_job():
     recording = replace(recording, samples=tuple(failed if one is late else one for one in recording.samples))
     node = node_look(replace(record, trials=(replace(record.trials[0], recording=recording),)))
     assert merged([node], recording.criteria).trials[0].stall.kind == "stuck"
+
+
+@pytest.mark.parametrize(("lines_on", "moved_at"), [(1, 6.0), (0, None)])
+def test_an_advance_across_a_failed_reading_counts_live_and_in_the_thinned_recording(lines_on, moved_at):
+    sample = last_whole_look("one-long-call-with-and-without-nsys")
+    (process,) = sample.having(Role.APP)
+    *looks, last = (computing(sample, process.pid, second, lines_on * (second == 6)) for second in range(7))
+    looks = [*looks[:-1], unread(looks[-1], process.pid), last]
+    live, again = ProgressTracker(), ProgressTracker()
+    assert [live.see(one) for one in looks][-1].moved_at == moved_at
+    assert [again.see(one) for one in looks if one.number in live.relied_on][-1].moved_at == moved_at
