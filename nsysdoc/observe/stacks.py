@@ -17,6 +17,7 @@ from nsysdoc.observe.lock_files import LockFiles
 from nsysdoc.observe.members import Members
 from nsysdoc.observe.pace import Pace
 from nsysdoc.observe.probe import ProbeContext
+from nsysdoc.observe.rereading import reread
 from nsysdoc.observe.untorn_stacks import UntornStacks
 from nsysdoc.stuck.activity import SeenThread
 from nsysdoc.stuck.names import is_daemon, is_launcher, known
@@ -69,6 +70,7 @@ class StackProbe:
             self._native, self._obstacles, self._standstill = None, {}, still.first.number if still else 0
             self._lock_files.forget()
         if still:
+            processes = reread(processes, progress.paths, self._stacks.of)
             processes = [self._lock_files.added_to(one, {member.pid for member in members}) for one in processes]
         settled = bool(still and (last_chance or sample.at - still.first.at >= self._pace.native_after))
         paused = bool(still and settled and self._native is None and self._read_native(still.threads, processes))
