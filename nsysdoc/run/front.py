@@ -1,9 +1,9 @@
 """Running a user's job so that neither a SIGKILL nor a fault of nsysdoc's own costs its report.
 
 The process that the user started stays in front, and only passes on signals and the exit code. The work is done
-behind it, in a session or process group of its own.
- If the front is killed, the work hears SIGKILL as one more signal, and can still
-end the job in good order. If the work dies, the front takes over the job's keeper, and waits as plain nsys would.
+behind it, in a session or process group of its own. If the front is killed, the work hears SIGKILL as one more
+signal, and can still end the job in good order. If the work dies, the front takes over the job's keeper, and waits as
+plain nsys would.
 """
 
 import contextlib
