@@ -162,3 +162,26 @@ def test_a_look_at_a_program_that_is_dying_of_the_signal_does_not_erase_where_it
     signalled = replace(trial.recording.events[0], action=Action.INTERRUPTED)
     recording = replace(trial.recording, samples=(*samples, replace(last, processes=dying)), events=(signalled,))
     assert replayed(replace(trial, recording=recording)).standstill.places == trial.standstill.places != ()
+
+
+@pytest.mark.parametrize("name", ["a-session-last-seen-as-it-launches", "a-session-last-seen-before-its-log"])
+def test_what_a_session_did_after_its_last_sample_is_taken_from_its_log(name):
+    """Runs of `watch` on cores so busy that the whole program ran between two samples."""
+    trial = replayed(replay.record_of(name).trials[0])
+    assert all(session.phase.before_app for sample in trial.recording.samples for session in sample.sessions)
+    assert [mark.phase for mark in trial.marks] == list(Phase)[:-1]
+    times = [*(mark.at for mark in trial.marks), trial.seconds]
+    assert times == sorted(times)
+
+
+def test_a_session_that_was_ended_before_its_program_got_no_further():
+    trial = replayed(replay.record_of("watch-ends-a-hung-nsys-and-lets-the-other-run-finish-name").trials[0])
+    assert trial.session not in {session.id for session in trial.recording.samples[-1].sessions}
+    assert (trial.phase, trial.app_started) == (Phase.AGENT_START, False)
+
+
+def test_a_cure_holds_only_what_would_change_the_command():
+    record = replay.record_of("profile-gives-up-when-it-keeps-happening")
+    assert answer_to(record)["fix"] is None
+    sampling = replace(record.command, flags=record.command.flags[1:])
+    assert answer_to(replace(record, command=sampling))["fix"]["loses"] == ["CPU samples"]

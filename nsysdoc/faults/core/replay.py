@@ -2,7 +2,7 @@
 
 import math
 import signal
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 from msgspec.structs import replace
 
@@ -28,7 +28,7 @@ def replayed(trial: Trial) -> Trial:
     statuses = {sample.number: detector.see(sample) for sample in recording.samples}
     trial = replace(
         trial,
-        marks=_marks(_phases(recording.samples, trial.session), trial.log.marks),
+        marks=_all_marks(recording.samples, trial),
         spans=_spans(recording.samples),
         stall=None,
         standstill=None,
@@ -92,6 +92,20 @@ def _why_stopped(event: Event, status: Status, by_output: bool) -> tuple[StopRea
     if by_output:
         working = matched_at is not None and status.sample.at - matched_at <= recent
     return StopReason.WORKING if working else StopReason.OBSERVED, status.seconds_in_app
+
+
+def _all_marks(samples: Sequence[Sample], trial: Trial) -> tuple[Mark, ...]:
+    """A session that a job has started leaves the samples as it ends. What it did after the last one is in its log."""
+    sampled = _phases(samples, trial.session)
+    marks = _marks(sampled, trial.log.marks)
+    if not sampled or _phases(samples[-1:], trial.session):
+        return marks
+    # The log has a clock of its own, and each phase had begun by the time that a sample showed it.
+    began = {mark.phase: mark.at for mark in trial.log.marks}
+    offset = min(mark.at - began.get(mark.phase, 0.0) for mark in sampled)
+    last, furthest = sampled[-1].at, max(mark.phase.rank for mark in sampled)
+    later = ((phase, round(at + offset, 3)) for phase, at in began.items() if phase.rank > furthest)
+    return (*marks, *(Mark(phase, min(max(at, last), trial.seconds)) for phase, at in later))
 
 
 def _phases(samples: Iterable[Sample], session: int) -> list[Mark]:
