@@ -15,8 +15,7 @@ from nsysdoc.cli.profile_names import OWN, OWN_SWITCHES
 from nsysdoc.host import proc
 from nsysdoc.host.inherited import inherited
 from nsysdoc.run.front import Front, run_behind
-from nsysdoc.run.launch import CommandToStart, become, deaf_to_sigterm, launch
-from nsysdoc.run.scratch import optional_scratch
+from nsysdoc.run.launch import CommandToStart, become, deaf_to_sigterm, launch_with_scratch
 
 
 def main(arguments: Sequence[str]) -> NoReturn:
@@ -28,8 +27,7 @@ def main(arguments: Sequence[str]) -> NoReturn:
         call = options.call()
 
     def behind(front: Front) -> int:
-        scratch = optional_scratch(call.environment)
-        started = launch(call, scratch, front)
+        started, scratch = launch_with_scratch(call, front)
         from nsysdoc.cli.profile_options import read_options
         from nsysdoc.cli.profile_run import follow
 

@@ -56,8 +56,7 @@ def run_watched(
     from nsysdoc.config import settings_with
     from nsysdoc.host.inherited import inherited
     from nsysdoc.run.front import Front, run_behind
-    from nsysdoc.run.launch import CommandToStart, become, launch
-    from nsysdoc.run.scratch import optional_scratch
+    from nsysdoc.run.launch import CommandToStart, become, launch_with_scratch
 
     settings, call = (
         settings_with(config),
@@ -65,8 +64,7 @@ def run_watched(
     )
 
     def behind(front: Front) -> int:
-        scratch = optional_scratch(call.environment)
-        started = launch(call, scratch, front)
+        started, scratch = launch_with_scratch(call, front)
         from nsysdoc.cli.trouble import Trouble
         from nsysdoc.commands import watch as work
         from nsysdoc.commands.guarded import Watching

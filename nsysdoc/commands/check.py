@@ -22,7 +22,7 @@ from nsysdoc.experiment.verdict import diagnose
 from nsysdoc.host import facts, folders, gpu_main
 from nsysdoc.host.inherited import Interrupts
 from nsysdoc.host.inputs import Inputs
-from nsysdoc.host.keeper import ask
+from nsysdoc.host.short_command import ask
 from nsysdoc.model.answer import Answer, Check, CheckStatus
 from nsysdoc.model.record import Output, Record, Source
 from nsysdoc.model.results import CheckResult, fields_of

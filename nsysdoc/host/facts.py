@@ -19,7 +19,7 @@ from nsysdoc.host.background import Background, threads_refused
 from nsysdoc.host.cgroup import memory_limit
 from nsysdoc.host.inherited import inherited, owns_process
 from nsysdoc.host.inputs import kind_of
-from nsysdoc.host.keeper import ask
+from nsysdoc.host.short_command import ask
 from nsysdoc.model.record import Host, Install
 from nsysdoc.nsys import layout
 from nsysdoc.nsys.launchers import rank_of

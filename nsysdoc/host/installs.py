@@ -8,7 +8,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from nsysdoc.errors import NsysNotFoundError
-from nsysdoc.host.keeper import ask
+from nsysdoc.host.short_command import ask
 from nsysdoc.model.record import Install
 from nsysdoc.nsys.flags import flags_in_help, version_in
 

@@ -6,10 +6,8 @@ import os
 import socket
 import subprocess
 import sys
-import tempfile
 import time
 from collections.abc import Callable, Mapping, Sequence
-from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
 from nsysdoc.errors import HostError
@@ -17,7 +15,13 @@ from nsysdoc.host import keeper_main, polling
 from nsysdoc.host.inherited import inherited
 
 if TYPE_CHECKING:
+    from pathlib import Path
+
     from nsysdoc.host.terminal import Terminal
+
+# Run as a script, it would be compiled at every start.
+_PROGRAM = "import sys; sys.path.append(sys.argv[1]); import nsysdoc.host.keeper_main as keeper; keeper.main()"
+_PACKAGE_PARENT = os.path.dirname(os.path.dirname(os.path.dirname(__file__)))
 
 
 class Dispositions(NamedTuple):
@@ -90,49 +94,30 @@ class KeeperLink:
 
 
 class Keeper(KeeperLink):
-    """One running command. Leaving the `with` block kills whatever is left of it."""
+    """The keeper of one command, which `start` names. Leaving the `with` block kills whatever is left of that."""
 
     def __init__(
         self,
-        argv: Sequence[str],
-        env: Mapping[str, str],
         streams: Mapping[int, int],
         *,
         terminal: "Terminal | None" = None,
         share: Callable[[socket.socket], None] | None = None,
-        signals: Dispositions | None = None,
-        scratch: Path | None = None,
-        folder: str = "",
         foreground: bool | None = None,
-        holds_crashes: bool = False,
     ) -> None:
         """`streams` maps its descriptors to ours. Of 0, 1 and 2, one left out is the terminal, or else our own.
 
         `share` is for a user's job, and is given the keeper's socket before that starts. Such a job inherits all our
         descriptors, as launchers expect, and runs on if nsysdoc is killed.
-        `scratch` is removed if nsysdoc is killed.
         With `foreground` either way it stays in our session, and so keeps the user's terminal.
         """
         ours, theirs = socket.socketpair()
         super().__init__(ours)
-        self._terminal, self.scratch = terminal, scratch
+        self._streams, self._terminal, self._share, self._foreground = streams, terminal, share, foreground
+        self.scratch: Path | None = None
         self._process: subprocess.Popen[bytes] | None = None
         passed = [theirs.fileno(), *set(streams.values())]
-        keeper = [sys.executable, "-I", "-S", keeper_main.__file__, str(theirs.fileno())]
+        keeper = [sys.executable, "-I", "-S", "-B", "-c", _PROGRAM, _PACKAGE_PARENT, str(theirs.fileno())]
         own_env = {name: value for name, value in os.environ.items() if name not in ("LD_PRELOAD", "LD_AUDIT")}
-        spec = {
-            "argv": [os.fsencode(word) for word in argv],
-            "env": {os.fsencode(name): os.fsencode(value) for name, value in env.items()},
-            "scratch": os.fsencode(scratch or ""),
-            "folder": os.fsencode(folder or "."),
-            "streams": dict(streams),
-            "users_job": share is not None,
-            "new_session": terminal is None and foreground is None,
-            "foreground": foreground,
-            "holds_crashes": holds_crashes and bool(scratch),
-            "ignored": list(map(int, (signals or inherited()).ignored)),
-            "blocked": list(map(int, (signals or inherited()).blocked)),
-        }
         try:
             with theirs:
                 if terminal:
@@ -142,17 +127,45 @@ class Keeper(KeeperLink):
                     apart = foreground is None
                     self._process = subprocess.Popen(keeper, env=own_env, pass_fds=passed, start_new_session=apart)
                     self.pid = self._process.pid
-            if share:
-                share(ours)
-            ours.sendall(marshal.dumps(spec))
         except OSError as error:
             raise HostError(f"cannot start a process: {error.strerror}", "Check `ulimit -a`.") from None
+
+    def start(
+        self,
+        argv: Sequence[str],
+        env: Mapping[str, str],
+        *,
+        signals: Dispositions | None = None,
+        scratch: "Path | None" = None,
+        folder: str = "",
+        holds_crashes: bool = False,
+    ) -> "Keeper":
+        """`scratch` is removed if nsysdoc is killed."""
+        self.scratch = scratch
+        spec = {
+            "argv": [os.fsencode(word) for word in argv],
+            "env": {os.fsencode(name): os.fsencode(value) for name, value in env.items()},
+            "scratch": os.fsencode(scratch or ""),
+            "folder": os.fsencode(folder or "."),
+            "streams": dict(self._streams),
+            "users_job": self._share is not None,
+            "new_session": self._terminal is None and self._foreground is None,
+            "foreground": self._foreground,
+            "holds_crashes": holds_crashes and bool(scratch),
+            "ignored": list(map(int, (signals or inherited()).ignored)),
+            "blocked": list(map(int, (signals or inherited()).blocked)),
+        }
+        if self._share:
+            self._share(self.channel)
+        with contextlib.suppress(OSError):  # a keeper that has died is told of below
+            self.channel.sendall(marshal.dumps(spec))
         deadline = time.monotonic() + 30
         while not self.child and time.monotonic() < deadline and self._listen(1.0):
             pass
         if not self.child:
             self.close()
             raise HostError(f"a helper process did not start under {sys.executable}", "Check `ulimit -a`.")
+        return self
 
     def __enter__(self) -> "Keeper":
         return self
@@ -173,47 +186,3 @@ class Keeper(KeeperLink):
                 self._process.wait(5)
         if self._terminal:
             self._terminal.close()
-
-
-def anonymous_file() -> int:
-    """For a command's output. Not a pipe, which an orphan could hold open for ever."""
-    try:
-        return os.memfd_create("nsysdoc-output")
-    except (AttributeError, OSError):
-        with tempfile.TemporaryFile() as file:
-            return os.dup(file.fileno())
-
-
-class Said(NamedTuple):
-    exit_code: int | None  # None: no answer in time
-    text: str
-
-
-class ShortCommand:
-    """A short command whose output is wanted. It may hang, so every wait for it has a bound."""
-
-    def __init__(self, argv: Sequence[str], env: Mapping[str, str]) -> None:
-        self._said: Said | None = None
-        self._output = anonymous_file()
-        with open(os.devnull, "rb") as nothing:
-            streams = {0: nothing.fileno(), 1: self._output, 2: self._output}
-            self._keeper = Keeper(argv, env, streams, signals=Dispositions())
-
-    def done(self) -> bool:
-        return self._keeper.wait(0) is not None
-
-    def finish(self, seconds: float, *, wake: int | None = None, meanwhile: Callable[[], None] = lambda: None) -> Said:
-        """Wait, then end whatever is left. Further calls give the same answer."""
-        if self._said is None:
-            with self._keeper, open(self._output, "rb") as output:
-                deadline = time.monotonic() + seconds
-                while (code := self._keeper.wait(min(deadline - time.monotonic(), 1.0), wake=wake)) is None:
-                    if time.monotonic() >= deadline or polling.ready([wake], 0):
-                        break
-                    meanwhile()
-                self._said = Said(code, os.pread(output.fileno(), 1 << 20, 0).decode(errors="replace"))
-        return self._said
-
-
-def ask(argv: Sequence[str], env: Mapping[str, str], seconds: float, *, wake: int | None = None) -> Said:
-    return ShortCommand(argv, env).finish(seconds, wake=wake)

@@ -2,22 +2,24 @@
 
 It is a child subreaper, so even nsys's detached agent stays its descendant, and nothing else ever is one.
 It kills them all when told to. When its socket closes because nsysdoc was killed, it kills a trial, and lets
-a user's job finish. It runs as `python -I -S`, so it may import only the standard library.
+a user's job finish. It runs as `python -I -S`, so it may import only the standard library. The job waits for it to
+start, and typing, contextlib and the enumerations of `signal` would make that a third longer.
 """
 
-import contextlib
 import marshal
 import os
 import select
-import signal
 import sys
 import time
 
-TYPE_CHECKING = False  # importing typing would take a third of the time to start
+TYPE_CHECKING = False
 if TYPE_CHECKING:
+    import signal
     from typing import Any
 
     from nsysdoc.host.crash_holder import CrashHolder
+else:
+    import _signal as signal
 
 _PR_SET_CHILD_SUBREAPER = 36
 _CATCHABLE = set(signal.valid_signals()) - {signal.SIGKILL, signal.SIGSTOP}
@@ -36,8 +38,11 @@ def _start(spec: "dict[str, Any]") -> None:
         os.setpgid(0, 0)
     if spec["foreground"]:
         signal.signal(signal.SIGTTOU, signal.SIG_IGN)
-        with contextlib.suppress(OSError), open("/dev/tty", "rb", buffering=0) as terminal:
-            os.tcsetpgrp(terminal.fileno(), os.getpid())
+        try:
+            with open("/dev/tty", "rb", buffering=0) as terminal:
+                os.tcsetpgrp(terminal.fileno(), os.getpid())
+        except OSError:
+            pass
     signal.set_wakeup_fd(-1)
     for target, source in spec["streams"].items():
         os.dup2(source, target)
@@ -46,8 +51,10 @@ def _start(spec: "dict[str, Any]") -> None:
     for number in _CATCHABLE:
         signal.signal(number, signal.SIG_IGN if number in spec["ignored"] else signal.SIG_DFL)
     signal.pthread_sigmask(signal.SIG_SETMASK, spec["blocked"])
-    with contextlib.suppress(OSError):
+    try:
         os.chdir(spec["folder"])
+    except OSError:
+        pass
     try:
         os.execvpe(spec["argv"][0], spec["argv"], spec["env"])
     except OSError as error:
@@ -58,40 +65,54 @@ def _start(spec: "dict[str, Any]") -> None:
 def _children() -> "list[int]":
     found = []
     for name in filter(str.isdigit, os.listdir("/proc")):
-        with contextlib.suppress(OSError, IndexError), open(f"/proc/{name}/stat", "rb") as stat:
-            if int(stat.read().rpartition(b") ")[2].split()[1]) == os.getpid():
-                found.append(int(name))
+        try:
+            with open(f"/proc/{name}/stat", "rb") as stat:
+                if int(stat.read().rpartition(b") ")[2].split()[1]) == os.getpid():
+                    found.append(int(name))
+        except (OSError, IndexError):
+            pass
     return found
 
 
 def _end_all() -> None:
     # Only unreaped children are signalled, so no pid can have been reused. As each dies, its own become ours.
     deadline = time.monotonic() + _TIMEOUT
-    with contextlib.suppress(ChildProcessError):
+    try:
         while time.monotonic() < deadline:
             while os.waitpid(-1, os.WNOHANG)[0]:
                 pass
             for pid in _children():
-                with contextlib.suppress(OSError):
+                try:
                     os.kill(pid, signal.SIGKILL)
+                except OSError:
+                    pass
             time.sleep(0.002)
+    except ChildProcessError:
+        pass
 
 
 def _tell(channel: int, text: str) -> None:
-    with contextlib.suppress(OSError):
+    try:
         os.write(channel, text.encode() + b"\n")
+    except OSError:
+        pass
 
 
 def _keep(channel: int) -> None:
     for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGQUIT, signal.SIGUSR1, signal.SIGUSR2):
         signal.signal(number, signal.SIG_IGN)
     os.set_inheritable(channel, False)
-    with open(channel, "rb", buffering=0, closefd=False) as stream:
-        spec = marshal.load(stream)
-    with contextlib.suppress(ImportError):  # some builds of Python lack it; then orphans are lost to us
+    try:
         import ctypes
 
         ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
+    except ImportError:  # some builds of Python lack it; then orphans are lost to us
+        pass
+    try:
+        with open(channel, "rb", closefd=False) as stream:  # buffered, as a large environment comes in pieces
+            spec = marshal.load(stream)
+    except (EOFError, ValueError):  # nsysdoc has ended, or ended the keeper, before it said what to run
+        return
     woken, wake = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)
     signal.set_wakeup_fd(wake, warn_on_full_buffer=False)
     signal.signal(signal.SIGCHLD, lambda *_: None)
@@ -113,7 +134,6 @@ def _keep(channel: int) -> None:
 
 
 def _crash_holder(spec: "dict[str, Any]", channel: int) -> "CrashHolder":
-    sys.path.append(os.path.dirname(os.path.dirname(os.path.dirname(__file__))))
     from nsysdoc.host.crash_holder import CrashHolder
 
     return CrashHolder(os.fsdecode(spec["scratch"]), lambda text: _tell(channel, text))
@@ -122,7 +142,7 @@ def _crash_holder(spec: "dict[str, Any]", channel: int) -> "CrashHolder":
 def _reap(child: int, channel: int, holder: "CrashHolder | None") -> "int | None":
     """Returns the command's exit code, if it has just ended."""
     own = None
-    with contextlib.suppress(ChildProcessError):
+    try:
         while (change := os.waitpid(-1, os.WNOHANG | os.WUNTRACED))[0]:
             pid, status = change
             if holder and holder.take(pid, status) and (pid != child or os.WIFSTOPPED(status)):
@@ -133,6 +153,8 @@ def _reap(child: int, channel: int, holder: "CrashHolder | None") -> "int | None
                 own = os.waitstatus_to_exitcode(status)
             elif os.WIFSIGNALED(status):
                 _tell(channel, f"killed {pid} {os.WTERMSIG(status)}")
+    except ChildProcessError:
+        pass
     return own
 
 
@@ -143,16 +165,20 @@ def _serve(channel: int, woken: int, child: int, spec: "dict[str, Any]", holder:
     poller.register(woken, select.POLLIN)
     while True:
         ready = dict(poller.poll(holder.patience() if holder else None))
-        with contextlib.suppress(BlockingIOError):
+        try:
             os.read(woken, 4096)
+        except BlockingIOError:
+            pass
         if (code := _reap(child, channel, holder)) is not None:
             child, ending = 0, f"exited {code}"
             _tell(channel, ending)
         if channel not in ready:
             continue
         order = b""
-        with contextlib.suppress(OSError):
+        try:
             order = os.read(channel, 1)
+        except OSError:
+            pass
         if holder and (not order or order[0] in (RELEASE, RESUME)):
             holder.resume()
         if not order:
@@ -183,7 +209,6 @@ def _abandoned(child: int, spec: "dict[str, Any]", holder: "CrashHolder | None")
         shutil.rmtree(spec["scratch"], ignore_errors=True)
 
 
-if __name__ == "__main__":
-    with contextlib.suppress(EOFError):  # nsysdoc ended before it said what to run
-        _keep(int(sys.argv[1]))
+def main() -> None:
+    _keep(int(sys.argv[2]))
     os._exit(0)

@@ -1,5 +1,6 @@
 """The folders that nsys logs into. `profile` needs this before nsys starts, so it imports little."""
 
+import contextlib
 import os
 from collections.abc import Mapping
 from pathlib import Path
@@ -20,6 +21,14 @@ def prepare_log(folder: Path, *, full: bool, bounded: bool = False) -> Path:
     config = folder / "nvlog.config"
     config.write_text(config_text(str(folder / "nvlogs"), full=full, bounded=bounded))
     return config
+
+
+def log_variable(environment: Mapping[str, str], folder: Path | None) -> dict[str, str]:
+    """For a user's own run, which keeps a log config that it has, and goes unlogged if none can be written."""
+    if folder and "NVLOG_CONFIG_FILE" not in environment:
+        with contextlib.suppress(OSError):
+            return {"NVLOG_CONFIG_FILE": str(prepare_log(folder, full=False, bounded=True))}
+    return {}
 
 
 def takes_no_more(folder: Path) -> bool:

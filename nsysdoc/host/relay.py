@@ -18,7 +18,8 @@ from collections.abc import Iterator, Sequence
 from nsysdoc.errors import UsageError
 from nsysdoc.host import polling
 from nsysdoc.host.inherited import inherited
-from nsysdoc.host.keeper import Dispositions, Keeper, anonymous_file
+from nsysdoc.host.keeper import Dispositions, Keeper
+from nsysdoc.host.short_command import anonymous_file
 from nsysdoc.model.printed import last_lines
 
 HINT = "Each node needs nsysdoc, or Python 3.10 and, here, nsysdoc.pex on PATH to send."
@@ -80,7 +81,7 @@ class _Launch:
             with open(anonymous_file(), "w+b", buffering=0) as script:
                 os.pwrite(script.fileno(), way[1], 0)
                 streams = {0: script.fileno(), 1: self._output, 2: self._output}
-                self._keeper = Keeper(way[0], inherited().environment, streams, signals=Dispositions())
+                self._keeper = Keeper(streams).start(way[0], inherited().environment, signals=Dispositions())
         return self._keeper is not None
 
     def close(self) -> None:

@@ -8,7 +8,7 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from nsysdoc.host.installs import bare_environment
-from nsysdoc.host.keeper import Said, ShortCommand
+from nsysdoc.host.short_command import Said, ShortCommand
 from nsysdoc.model.terms import Phase
 from nsysdoc.model.trial import LogFacts, Report, ReportState
 from nsysdoc.nsys import output

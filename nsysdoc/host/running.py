@@ -9,7 +9,7 @@ import psutil
 
 from nsysdoc.host import proc
 from nsysdoc.host.installs import BARE
-from nsysdoc.host.keeper import ask
+from nsysdoc.host.short_command import ask
 from nsysdoc.model.record import Listed
 from nsysdoc.nsys import flags, layout
 

@@ -13,7 +13,7 @@ from functools import cache
 from typing import Any
 
 from nsysdoc.host import polling
-from nsysdoc.host.keeper import anonymous_file
+from nsysdoc.host.short_command import anonymous_file
 from nsysdoc.model.stacks import Obstacle
 
 AT_ONCE = 16

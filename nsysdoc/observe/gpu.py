@@ -9,7 +9,7 @@ from msgspec.structs import replace
 
 from nsysdoc.host import proc
 from nsysdoc.host.background import Unhurried
-from nsysdoc.host.keeper import ask
+from nsysdoc.host.short_command import ask
 from nsysdoc.model.process import Role, Sample
 from nsysdoc.model.stacks import Gpu, GpuUse
 from nsysdoc.observe.probe import ProbeContext

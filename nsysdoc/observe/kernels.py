@@ -8,7 +8,7 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from nsysdoc.crashes.frames import bare
-from nsysdoc.host.keeper import ask
+from nsysdoc.host.short_command import ask
 from nsysdoc.model.process import Sample
 from nsysdoc.model.stacks import Activity, Kernel
 from nsysdoc.model.trial import Trial

@@ -5,14 +5,14 @@ import os
 import signal
 import time
 from collections.abc import Mapping, Sequence
-from pathlib import Path
-from typing import NamedTuple, NoReturn
+from typing import TYPE_CHECKING, NamedTuple, NoReturn
 
 from nsysdoc.host.inherited import inherited
 from nsysdoc.host.keeper import Dispositions, Keeper
-from nsysdoc.host.log_folder import prepare_log, trial_folder
 from nsysdoc.run.front import Front
-from nsysdoc.run.output_copy import copying_streams
+
+if TYPE_CHECKING:
+    from pathlib import Path
 
 _HANDLE_SEGFAULTS = ("java", "julia", "dotnet", "mono", "matlab", "tritonserver")
 
@@ -28,31 +28,39 @@ class CommandToStart(NamedTuple):
 class Launch(NamedTuple):
     keeper: Keeper
     environment: dict[str, str]
-    folder: Path | None  # takes the log. Without one, the phase is read from the processes alone
+    folder: "Path | None"  # takes the log. Without one, the phase is read from the processes alone
     began: float
 
 
-def launch(call: CommandToStart, scratch: Path | None, front: Front) -> Launch:
-    """It gets a session or a process group of its own, so that a Ctrl-C reaches an nsys only if it is passed on."""
+def launch_with_scratch(call: CommandToStart, front: Front) -> "tuple[Launch, Path | None]":
+    """The keeper's Python starts while the scratch folder is made, and while what that takes is imported."""
+    keeper = None if call.copies_output else _keeper(front, {})
+    from nsysdoc.run.scratch import optional_scratch
+
+    scratch = optional_scratch(call.environment)
+    return launch(call, scratch, front, keeper), scratch
+
+
+def launch(call: CommandToStart, scratch: "Path | None", front: Front, keeper: Keeper | None = None) -> Launch:
+    from nsysdoc.host.log_folder import log_variable, trial_folder
+    from nsysdoc.run.output_copy import copying_streams
+
     folder, began = scratch and trial_folder(scratch, 1), time.time()
-    env = call.environment | _log_variable(call.environment, folder)
-    foreground = front.foreground.is_unshared and front.foreground.is_ours if front.foreground else None
+    env = call.environment | log_variable(call.environment, folder)
     env = {"PYTHONUNBUFFERED": "1", **env} if call.copies_output else env
     env = with_python_stacks(env, call.argv)
     with contextlib.ExitStack() as stack:
         streams = stack.enter_context(copying_streams(scratch)) if call.copies_output else {}
-        keeper = Keeper(
-            call.argv,
-            env,
-            streams,
-            share=front.share,
-            signals=call.signals,
-            scratch=scratch,
-            foreground=foreground,
-            holds_crashes=call.holds_crashes,
-        )
+        keeper = keeper or _keeper(front, streams)
+        keeper.start(call.argv, env, signals=call.signals, scratch=scratch, holds_crashes=call.holds_crashes)
     front.tell(f"group {keeper.child}")
     return Launch(keeper, env, folder, began)
+
+
+def _keeper(front: Front, streams: Mapping[int, int]) -> Keeper:
+    """The job gets its own session or process group, so that a Ctrl-C reaches an nsys only if it is passed on."""
+    foreground = front.foreground.is_unshared and front.foreground.is_ours if front.foreground else None
+    return Keeper(streams, share=front.share, foreground=foreground)
 
 
 def with_python_stacks(environment: dict[str, str], argv: Sequence[str]) -> dict[str, str]:
@@ -70,10 +78,3 @@ def become(call: CommandToStart) -> NoReturn:
     for number in (signal.SIGPIPE, signal.SIGXFSZ):  # Python ignores these
         signal.signal(number, signal.SIG_DFL)
     os.execvpe(call.argv[0], call.argv, call.environment)
-
-
-def _log_variable(environment: Mapping[str, str], folder: Path | None) -> dict[str, str]:
-    if folder and "NVLOG_CONFIG_FILE" not in environment:
-        with contextlib.suppress(OSError):
-            return {"NVLOG_CONFIG_FILE": str(prepare_log(folder, full=False, bounded=True))}
-    return {}

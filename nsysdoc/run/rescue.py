@@ -4,7 +4,7 @@ import os
 from collections.abc import Callable, Mapping
 
 from nsysdoc.host import installs, reports
-from nsysdoc.host.keeper import ask
+from nsysdoc.host.short_command import ask
 from nsysdoc.model.record import Host
 from nsysdoc.model.trial import Report, ReportState
 

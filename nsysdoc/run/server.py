@@ -131,7 +131,7 @@ class ServerDriver:
             open(self._folder / LOAD_OUTPUT if self._folder else os.devnull, "wb") as file,
         ):
             streams = {0: nothing.fileno(), **dict.fromkeys((1, 2) if self._folder else (), file.fileno())}
-            command = Keeper(["/bin/sh", "-c", shell_line], self._environment, streams, signals=Dispositions())
+            command = Keeper(streams).start(["/bin/sh", "-c", shell_line], self._environment, signals=Dispositions())
         client = Client(command.pid)
         self._command, self._client = command, client
         while (code := command.wait(0)) is None:

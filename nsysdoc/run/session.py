@@ -11,8 +11,8 @@ from typing import NamedTuple
 from nsysdoc.config import default_settings
 from nsysdoc.faults.core.detector import Status
 from nsysdoc.host import installs
-from nsysdoc.host.keeper import ShortCommand
 from nsysdoc.host.log_folder import unlogged
+from nsysdoc.host.short_command import ShortCommand
 from nsysdoc.model.command import Command
 from nsysdoc.model.process import Process, Role, Sample
 from nsysdoc.model.terms import Phase

@@ -10,7 +10,8 @@ import shutil
 from collections.abc import Mapping
 from typing import NamedTuple
 
-from nsysdoc.host.keeper import Dispositions, ask
+from nsysdoc.host.keeper import Dispositions
+from nsysdoc.host.short_command import ask
 from nsysdoc.run.launch import deaf_to_sigterm
 
 _UNBLOCK = ("/usr/bin/env", "--default-signal=TERM")

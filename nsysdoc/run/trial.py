@@ -142,17 +142,8 @@ class _Trial:
         sources = SecretSources(command.app if own else argv, env)
         inputs = stack.enter_context(setup.inputs.for_trial())
         with staging.streams(self._folder, inputs, has_nsys=not plan.is_control) as (streams, terminal):
-            keeper = stack.enter_context(
-                Keeper(
-                    argv,
-                    env,
-                    streams,
-                    terminal=terminal,
-                    scratch=setup.scratch,
-                    folder=folder,
-                    holds_crashes=plan.holds_crashes,
-                )
-            )
+            keeper = stack.enter_context(Keeper(streams, terminal=terminal))
+            keeper.start(argv, env, scratch=setup.scratch, folder=folder, holds_crashes=plan.holds_crashes)
         criteria = _limits(setup, plan, command, self._server).criteria(lingers=flags.lingers(command))
         criteria = server_criteria(criteria, self._server) if self._server else criteria
         pace = Pace(first=0.25, interval=0.35, share=0.15, native_after=1.5)

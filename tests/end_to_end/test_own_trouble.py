@@ -36,6 +36,7 @@ WRITES = [
     "run.scratch:optional_scratch",
     "host.log_folder:prepare_log",
     "host.keeper:Keeper.__init__",
+    "host.keeper:Keeper.start",
     "run.job:Job.keep_logs_small",
     "bundle.write:write_bundle",
 ]
