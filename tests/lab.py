@@ -315,6 +315,12 @@ class Lab:
                 pass
         return [process for process in found if process.pid not in {b.pid for b in self.bystanders}]
 
+    def signal_all(self, number):
+        """As a scheduler would. Some end with the others, before their own turn has come."""
+        for process in self.strays():
+            with contextlib.suppress(psutil.NoSuchProcess):
+                process.send_signal(number)
+
     def close(self):
         for process in (*self.bystanders, *self.strays()):
             with contextlib.suppress(psutil.Error):

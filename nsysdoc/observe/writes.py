@@ -12,7 +12,10 @@ from nsysdoc.host.folders import bounded
 _RECENT = 30.0  # seconds since a file's last change, within which it still counts as being written
 # A log loses nothing by ending early, and stays open for as long as its program runs.
 _LOG = re.compile(r"(?i)[./_-]logs?(\.\w+)?$|\.(out|err|wandb|lock|pid)$|tfevents")
-_NOT_THE_USERS = re.compile(r"^/(dev|proc|sys|memfd:)\b| \(deleted\)$|/nvidia/nsight_systems/|/nsysdoc-\w+/trials/")
+_NOT_THE_USERS = re.compile(
+    r"^/(dev|proc|sys|memfd:)\b| \(deleted\)$|/nsysdoc-\w+/trials/"
+    r"|/nvidia/nsight_systems/|/nsys-report-\w+\.qdstrm$"  # of an nsys that the program itself has started
+)
 
 
 def files_in_mid_write(pid: int) -> list[str]:

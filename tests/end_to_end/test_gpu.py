@@ -66,8 +66,7 @@ def test_gpu_work_is_no_hang(lab, name):
     running = lab.start_until(job(lab, name), lab.has_started)
     time.sleep(4)
     assert lab.attach(running.pid)["verdict"] == "healthy"
-    for stray in lab.strays():
-        stray.kill()
+    lab.signal_all(signal.SIGKILL)
     answer = lab.diagnose(*NSYS, *job(lab, name), options=["--max-runs", "1"])
     assert (answer["verdict"], answer["trials"][0]["exit_code"]) == ("healthy", 0)
 

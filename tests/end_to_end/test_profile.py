@@ -1,6 +1,5 @@
 """`profile` as a stand-in for `nsys profile`, on real nsys."""
 
-import contextlib
 import os
 import shutil
 import signal
@@ -128,9 +127,7 @@ def test_sigterm_saves_the_report_of_an_app_that_ignores_it(lab):
     process.terminate()
     wait_until(lambda: lab.reports())
     assert process.poll() is None
-    for stray in lab.strays():
-        with contextlib.suppress(psutil.NoSuchProcess):
-            stray.kill()  # as the scheduler would
+    lab.signal_all(signal.SIGKILL)
     process.communicate()
 
 
@@ -141,8 +138,7 @@ def test_a_scheduler_signals_every_process(lab):
         (lab.root / "started").unlink(missing_ok=True)
         process = lab.start([*NSYSDOC, *PROFILE, "-o", name, "python", "main.py"])
         wait_until((lab.root / "started").exists)
-        for victim in lab.strays() if name == "all" else [process]:
-            victim.terminate()
+        (lab.signal_all if name == "all" else process.send_signal)(signal.SIGTERM)
         assert lab.finish(process).code == 143
     assert sorted(lab.reports()) == ["all.nsys-rep", "wrapper.nsys-rep"]
 
@@ -248,7 +244,6 @@ def test_sigusr1_reaches_nsys_as_it_would_without_us(lab):
         (lab.root / "started").unlink()
         process.send_signal(signal.SIGUSR1)
         codes.append(process.wait(60))
-        for stray in lab.strays():
-            stray.kill()
+        lab.signal_all(signal.SIGKILL)
         psutil.wait_procs(lab.strays(), 5)
     assert codes[0] == codes[1]

@@ -40,18 +40,24 @@ def runs(lab):
     return len((lab.root / "runs").read_text())
 
 
-@pytest.mark.parametrize("form", ["script", "full-path", "line", "launcher", "unannounced", "session"])
+@pytest.mark.parametrize("form", ["script", "full-path", "line", "launcher", "session"])
 def test_diagnose_of_a_healthy_script(lab, form):
     command = script(lab, SESSION, RUNS + TICKS) if form == "session" else script(lab, PROFILE)
     if form == "full-path":
         script(lab, f"N={lab.nsys}; NSYS=$N\n$NSYS{PROFILE.removeprefix('nsys')} && mv bench.nsys-rep kept.nsys-rep")
-    elif form == "unannounced":
-        command = script(lab, "bash inner")
-        (lab.cwd / "inner").write_text(PROFILE)
     command = {"line": ("sh", "-c", PROFILE), "launcher": ("timeout", "99", *PROFILE.split())}.get(form, command)
     answer = lab.diagnose(*command)
     assert (answer["verdict"], len(lab.reports()), runs(lab)) == ("healthy", 1, 1)
     assert answer["reports"] == [str(lab.cwd / name) for name in lab.reports() if form != "full-path"]
+
+
+def test_a_script_that_turns_out_to_start_nsys_is_ended_and_run_again(lab):
+    """Whether the first run gets as far as the inner program depends on how busy the cores are."""
+    command = script(lab, "echo -n . >>../scripts; bash inner")
+    (lab.cwd / "inner").write_text(PROFILE)
+    answer = lab.diagnose(*command)
+    assert (answer["verdict"], answer["reports"]) == ("healthy", [str(lab.cwd / "bench.nsys-rep")])
+    assert (answer["app_runs"], (lab.root / "scripts").read_text(), lab.reports()) == (2, "..", ["bench.nsys-rep"])
 
 
 def test_a_script_that_only_speaks_of_nsys_is_run_under_it(lab):
