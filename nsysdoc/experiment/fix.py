@@ -6,7 +6,7 @@ from nsysdoc.experiment import claims, wording
 from nsysdoc.experiment.conclusions import FEW, Conclusions
 from nsysdoc.experiment.history import FINAL_DOUBT, History
 from nsysdoc.model.answer import FOR_GOOD, Fix
-from nsysdoc.model.command import Change, Changes, Edit
+from nsysdoc.model.command import Change, Changes, Command, Edit
 from nsysdoc.model.terms import Verdict
 from nsysdoc.model.trial import Plan, Purpose, StopReason
 from nsysdoc.nsys import changes
@@ -48,7 +48,7 @@ def _tried(history: History, best: Plan) -> Fix:
 def _untried(history: History) -> Fix | None:
     subject = history.subject
     for match in history.matches(subject):
-        for remedy in match.remedies:
+        for remedy in (one for one in match.remedies if not _is_typed(one, history.record.command)):
             stand_ins = (history.runs(Plan(Purpose.VERIFY, remedy, stand_in)) for stand_in in (False, True))
             if all(history.got_past(run, subject) for runs in stand_ins for run in runs):
                 return _fix(history, remedy, False, "the usual cure; it was not seen to work on your program")
@@ -63,6 +63,11 @@ def _untried(history: History) -> Fix | None:
         if cured and 0 < len(cure) <= FEW and not history.runs(Plan(Purpose.VERIFY, cure)):
             return _fix(history, cure, False, "it works with a stand-in; it was not run on your program")
     return None
+
+
+def _is_typed(remedy: Changes, command: Command) -> bool:
+    """Such a remedy is worth a trial, as a second try. To print it would be to offer the same line as a cure."""
+    return all(change.edit is Edit.SET_FLAG and command.value(change.name) == change.value for change in remedy)
 
 
 def _fix(history: History, cure: Changes, verified: bool, note: str) -> Fix:

@@ -180,8 +180,21 @@ def test_a_session_that_was_ended_before_its_program_got_no_further():
     assert (trial.phase, trial.app_started) == (Phase.AGENT_START, False)
 
 
-def test_a_cure_holds_only_what_would_change_the_command():
+def test_the_line_that_was_typed_is_not_offered_as_its_own_cure():
     record = replay.record_of("profile-gives-up-when-it-keeps-happening")
     assert answer_to(record)["fix"] is None
-    sampling = replace(record.command, flags=record.command.flags[1:])
-    assert answer_to(replace(record, command=sampling))["fix"]["loses"] == ["CPU samples"]
+    sampling = replace(record.command, flags=())
+    assert answer_to(replace(record, command=sampling))["fix"]["loses"] == ["CPU samples", "thread scheduling"]
+
+
+@pytest.mark.parametrize(("code", "named"), [(137, True), (1, True), (0, False), (130, False), (143, False)])
+def test_a_worker_that_was_reaped_unseen_is_named_unless_its_server_was_asked_to_end(code, named):
+    record = replay.record_of("a-worker-that-is-killed-is-named-and-the-load-is-not-blamed")
+    trial = record.trials[0]
+    samples = tuple(
+        replace(one, deaths=tuple(replace(death, exit_status=None) for death in one.deaths))
+        for one in trial.recording.samples
+    )
+    trial = replayed(replace(trial, exit_code=code, recording=replace(trial.recording, samples=samples)))
+    summary = answer_to(replace(record, trials=(trial,)))["summary"]
+    assert ("has lost a process: sglang::scheduler has died" in summary) == named

@@ -60,15 +60,13 @@ def matches(evidence: Evidence) -> list[Match]:
 
 
 def _applicable(remedy: Changes, evidence: Evidence) -> Changes:
-    """A rule's remedy, fitted to this machine and less what would leave the command as it is."""
+    """A rule's remedy, fitted to this machine and less the flags that the command does not have."""
     fitted: list[Change] = []
     for change in remedy:
         if change.edit is Edit.TMPDIR:
             fitted += changes.private_tmpdir(evidence.record)
         elif change.edit is Edit.UNTRACE:
             fitted += [change] if change.name in line.tracers(evidence.command, default_settings()) else []
-        elif change.edit is Edit.SET_FLAG:
-            fitted += [change] if evidence.command.value(change.name) != change.value else []
         elif change.edit is not Edit.UNSET_FLAG or evidence.command.value(change.name):
             fitted.append(change)
     return tuple(fitted)

@@ -18,6 +18,7 @@ from nsysdoc.stuck.progress import MIN_LOOKS
 MAX_SPANS = 300
 MAX_MARKS = 200
 _RECENT = 2.0
+_ASKED_TO_END = [code for one in (signal.SIGHUP, signal.SIGINT, signal.SIGTERM) for code in (128 + one, -one)]
 
 
 def replayed(trial: Trial) -> Trial:
@@ -54,7 +55,9 @@ def _first_death(trial: Trial, recording: Recording) -> Death | None:
     until = min((event.sample for event in recording.events), default=math.inf)
     deaths = next((one.deaths for one in reversed(recording.samples) if one.number <= until), ())
     deaths = tuple(death for death in deaths if death.of_engine)
-    went_wrong = trial.stall or (trial.serving and trial.serving.failure)
+    # A server may give up before its load is seen to fail, and may have reaped the worker before a sample showed how.
+    gave_up = trial.serving and trial.serving.stage is Stage.LOAD and trial.exit_code not in (None, 0, *_ASKED_TO_END)
+    went_wrong = trial.stall or (trial.serving and trial.serving.failure) or gave_up
     seen_to_fail = (death for death in deaths if death.exit_status not in (None, 0, signal.SIGTERM, signal.SIGINT))
     return next(iter(deaths), None) if went_wrong else next(seen_to_fail, None) if trial.exit_code else None
 
