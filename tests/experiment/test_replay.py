@@ -187,14 +187,23 @@ def test_the_line_that_was_typed_is_not_offered_as_its_own_cure():
     assert answer_to(replace(record, command=sampling))["fix"]["loses"] == ["CPU samples", "thread scheduling"]
 
 
-@pytest.mark.parametrize(("code", "named"), [(137, True), (1, True), (0, False), (130, False), (143, False)])
-def test_a_worker_that_was_reaped_unseen_is_named_unless_its_server_was_asked_to_end(code, named):
+def says_a_worker_is_lost(code, status, ending=""):
+    """Of a real SGLang that lost its scheduler under load, had the two ended with this exit code and wait status."""
     record = replay.record_of("a-worker-that-is-killed-is-named-and-the-load-is-not-blamed")
     trial = record.trials[0]
     samples = tuple(
-        replace(one, deaths=tuple(replace(death, exit_status=None) for death in one.deaths))
+        replace(one, deaths=tuple(replace(death, exit_status=status) for death in one.deaths))
         for one in trial.recording.samples
     )
     trial = replayed(replace(trial, exit_code=code, recording=replace(trial.recording, samples=samples)))
-    summary = answer_to(replace(record, trials=(trial,)))["summary"]
-    assert ("has lost a process: sglang::scheduler has died" in summary) == named
+    return f"has lost a process: sglang::scheduler {ending}" in answer_to(replace(record, trials=(trial,)))["summary"]
+
+
+@pytest.mark.parametrize(("code", "named"), [(137, True), (1, True), (0, False), (130, False), (143, False)])
+def test_a_worker_that_was_reaped_unseen_is_named_unless_its_server_was_asked_to_end(code, named):
+    assert says_a_worker_is_lost(code, None, "has died") == named
+
+
+@pytest.mark.parametrize(("status", "named"), [(0, False), (15, False), (9, True)])
+def test_a_worker_that_a_failing_server_shuts_down_in_good_order_is_not_blamed(status, named):
+    assert says_a_worker_is_lost(1, status) == named

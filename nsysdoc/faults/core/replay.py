@@ -8,7 +8,7 @@ from msgspec.structs import replace
 
 from nsysdoc.faults.core.detector import StallDetector, Status
 from nsysdoc.faults.standstill import IDLE, TIMEOUT
-from nsysdoc.model.process import Death, Sample
+from nsysdoc.model.process import Death, Sample, fatal_signal
 from nsysdoc.model.recording import Action, Event, Recording
 from nsysdoc.model.server import Stage
 from nsysdoc.model.terms import Phase
@@ -18,7 +18,7 @@ from nsysdoc.stuck.progress import MIN_LOOKS
 MAX_SPANS = 300
 MAX_MARKS = 200
 _RECENT = 2.0
-_ASKED_TO_END = [code for one in (signal.SIGHUP, signal.SIGINT, signal.SIGTERM) for code in (128 + one, -one)]
+_ASKED_TO_END = ("SIGHUP", "SIGINT", "SIGTERM")
 
 
 def replayed(trial: Trial) -> Trial:
@@ -55,11 +55,14 @@ def _first_death(trial: Trial, recording: Recording) -> Death | None:
     until = min((event.sample for event in recording.events), default=math.inf)
     deaths = next((one.deaths for one in reversed(recording.samples) if one.number <= until), ())
     deaths = tuple(death for death in deaths if death.of_engine)
+    if trial.stall or (trial.serving and trial.serving.failure):
+        return next(iter(deaths), None)
+    if not trial.exit_code:
+        return None
     # A server may give up before its load is seen to fail, and may have reaped the worker before a sample showed how.
-    gave_up = trial.serving and trial.serving.stage is Stage.LOAD and trial.exit_code not in (None, 0, *_ASKED_TO_END)
-    went_wrong = trial.stall or (trial.serving and trial.serving.failure) or gave_up
-    seen_to_fail = (death for death in deaths if death.exit_status not in (None, 0, signal.SIGTERM, signal.SIGINT))
-    return next(iter(deaths), None) if went_wrong else next(seen_to_fail, None) if trial.exit_code else None
+    gave_up = trial.serving and trial.serving.stage is Stage.LOAD and fatal_signal(trial.exit_code) not in _ASKED_TO_END
+    failed = (death for death in deaths if death.exit_status not in (0, signal.SIGTERM, signal.SIGINT))
+    return next((death for death in failed if death.exit_status is not None or gave_up), None)
 
 
 def _after(trial: Trial, event: Event, status: Status) -> Trial:
