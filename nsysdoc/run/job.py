@@ -129,9 +129,9 @@ class Job:
         agents = {agent.pid for sample in recording.samples for agent in sample.having(Role.AGENT)} - self._killed
         fatal = next((number for pid, number in self.keeper.killed.items() if pid in agents), 0)
         trial = replace(trial, seconds=seconds, exit_code=exit_code, agent_signal=fatal, began=self.observer.began)
-        return self.failures.added_to(
-            replayed(replace(trial, log=self.logs.final_facts(), recording=recording)), self.environment
-        )
+        trial = replayed(replace(trial, log=self.logs.final_facts(), recording=recording))
+        trial = self.failures.added_to(trial, self.environment)
+        return replayed(trial) if trial.death else trial  # what the job printed may explain the death
 
     def kill(self, only: NsysSession | None = None) -> None:
         """All that is left of the job, or of one session, once it is known which files that will leave."""

@@ -46,6 +46,21 @@ def test_a_request_that_an_idle_engine_has_dropped(lab):
     assert (answer["verdict"], "do_GET" in [group["function"] for group in answer["stuck"]]) == ("app-problem", True)
 
 
+def diagnose_its_end(lab, mode):
+    return lab.diagnose(*NSYS, *lab.server(mode), options=[*lab.health, "--load", "ask one; sleep 1; ask last"])
+
+
+def test_a_server_that_fails_by_itself_is_not_said_to_have_lost_the_engine_that_it_shut_down(lab):
+    answer = diagnose_its_end(lab, "gives-up")
+    assert (answer["verdict"], "worker-died" in ids(answer)) == ("app-problem", False)
+    assert (answer["crash"]["function"], "the cache is full" in answer["summary"]) == ("supervise", True)
+
+
+def test_a_server_that_fails_for_the_loss_of_its_engine(lab):
+    answer = diagnose_its_end(lab, "loses-engine")
+    assert (answer["verdict"], "worker-died" in ids(answer)) == ("app-problem", True)
+
+
 def test_a_load_that_takes_its_time_is_no_hang(lab):
     server = lab.server()
     (lab.cwd / "short.yaml").write_text("limits: {in_step: 3, quiet: 3}")

@@ -16,6 +16,7 @@ import nvtx
 
 TRACED = "NVTX_INJECTION64_PATH" in os.environ
 MODES = {mode.rstrip("?") for mode in sys.argv[3:] if TRACED or not mode.endswith("?")}
+ENDINGS = {"gives-up", "loses-engine"}
 lock = threading.Lock()
 
 
@@ -39,12 +40,16 @@ def generate(path, tensor):
 
 
 def engine(pipe):
+    if MODES & ENDINGS:
+        Path("/proc/self/comm").write_text("vllm::engine")
     load_weights()
     tensor = __import__("torch").ones(8, device="cuda") if "gpu" in MODES else None
     pipe.send("loaded")
     while path := pipe.recv():
         if path.endswith("_profile"):
             getattr(sys.modules["torch"].cuda.profiler, path[1:].removesuffix("_profile"))()
+        elif path == "/last" and "loses-engine" in MODES:
+            os.kill(os.getpid(), signal.SIGKILL)
         elif "drops-requests" in MODES:
             continue
         else:
@@ -58,6 +63,8 @@ class Handler(http.server.BaseHTTPRequestHandler):
             return self.reply(200 if loaded.is_set() else 503)
         if self.path == "/absent" or not loaded.is_set():
             return self.reply(404 if loaded.is_set() else 503)
+        if self.path == "/last":
+            asked_last.set()
         ours.send(self.path)
         ours.recv()
         return self.reply(500 if "errors" in MODES else 200)
@@ -85,12 +92,30 @@ def leave(*_):
     os._exit(0)
 
 
+def supervise(worker):
+    """After the request `/last`, it reaps its engine faster than a sample can see how that ended, and then fails."""
+    asked_last.wait()
+    try:
+        if "gives-up" in MODES:
+            raise ValueError("the cache is full")
+        worker.join()
+        raise RuntimeError("Executor failed.")
+    finally:
+        worker.terminate()
+        worker.join()
+        time.sleep(3)
+
+
 if __name__ == "__main__":
     ours, theirs = multiprocessing.Pipe()
-    loaded = threading.Event()
+    loaded, asked_last = threading.Event(), threading.Event()
     server = http.server.ThreadingHTTPServer(("127.0.0.1", int(sys.argv[2])), Handler)
-    multiprocessing.get_context("spawn").Process(target=engine, args=[theirs], daemon=True).start()
+    worker = multiprocessing.get_context("spawn").Process(target=engine, args=[theirs], daemon=True)
+    worker.start()
     threading.Thread(target=come_up, daemon=True).start()
     if "slow-exit" in MODES:
         signal.signal(signal.SIGTERM, leave)
+    if MODES & ENDINGS:
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        supervise(worker)
     server.serve_forever()

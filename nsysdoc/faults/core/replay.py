@@ -6,8 +6,10 @@ from collections.abc import Iterable, Sequence
 
 from msgspec.structs import replace
 
+from nsysdoc.crashes.echoes import follows_another
 from nsysdoc.faults.core.detector import StallDetector, Status
 from nsysdoc.faults.standstill import IDLE, TIMEOUT
+from nsysdoc.model.failure import Failure, Witness
 from nsysdoc.model.process import Death, Sample, fatal_signal
 from nsysdoc.model.recording import Action, Event, Recording
 from nsysdoc.model.server import Stage
@@ -19,6 +21,7 @@ MAX_SPANS = 300
 MAX_MARKS = 200
 _RECENT = 2.0
 _ASKED_TO_END = ("SIGHUP", "SIGINT", "SIGTERM")
+_ORDERLY = (0, signal.SIGTERM, signal.SIGINT)  # as wait statuses
 
 
 def replayed(trial: Trial) -> Trial:
@@ -54,15 +57,24 @@ def _first_death(trial: Trial, recording: Recording) -> Death | None:
     """Not one that came of nsysdoc's or the user's ending the job."""
     until = min((event.sample for event in recording.events), default=math.inf)
     deaths = next((one.deaths for one in reversed(recording.samples) if one.number <= until), ())
-    deaths = tuple(death for death in deaths if death.of_engine)
+    deaths = tuple(death for death in deaths if death.of_engine and not _was_shut_down(death, trial.failures))
     if trial.stall or (trial.serving and trial.serving.failure):
         return next(iter(deaths), None)
     if not trial.exit_code:
         return None
     # A server may give up before its load is seen to fail, and may have reaped the worker before a sample showed how.
     gave_up = trial.serving and trial.serving.stage is Stage.LOAD and fatal_signal(trial.exit_code) not in _ASKED_TO_END
-    failed = (death for death in deaths if death.exit_status not in (0, signal.SIGTERM, signal.SIGINT))
+    failed = (death for death in deaths if death.exit_status not in _ORDERLY)
     return next((death for death in failed if death.exit_status is not None or gave_up), None)
+
+
+def _was_shut_down(death: Death, failures: Iterable[Failure]) -> bool:
+    """A server that dies of an error of its own ends its workers as it goes. That does not explain one that crashed."""
+    own = (one for one in failures if one.witness is Witness.FATAL_TEXT and not follows_another(one))
+    # Without a pid, the traceback tells whose it is: a worker's starts in multiprocessing, and not in a script.
+    return death.exit_status in (None, *_ORDERLY) and any(
+        one.pid == death.parent if one.pid else any(frame.function == "<module>" for frame in one.frames) for one in own
+    )
 
 
 def _after(trial: Trial, event: Event, status: Status) -> Trial:
