@@ -1,29 +1,27 @@
-"""The probe that looks at a job's threads. Native frames are read once in each standstill, with no wait broken."""
+"""The probe that looks at a job's threads."""
 
 import os
 import time
-from collections.abc import Sequence
 
 from msgspec.structs import replace
 
 from nsysdoc.host import proc, stack_tools
 from nsysdoc.model.process import NSYS_ROLES, Process, Role, Sample
-from nsysdoc.model.stacks import Activity, Look, Obstacle
+from nsysdoc.model.stacks import Look, Obstacle
 from nsysdoc.model.terms import Phase
 from nsysdoc.observe import threads
 from nsysdoc.observe.channels import Channels
-from nsysdoc.observe.frames import native_names
 from nsysdoc.observe.lock_files import LockFiles
 from nsysdoc.observe.members import Members
+from nsysdoc.observe.native_frames import NativeFrames
 from nsysdoc.observe.pace import Pace
 from nsysdoc.observe.probe import ProbeContext
 from nsysdoc.observe.rereading import reread
 from nsysdoc.observe.untorn_stacks import UntornStacks
-from nsysdoc.stuck.activity import SeenThread
 from nsysdoc.stuck.names import is_daemon, is_launcher, known
 from nsysdoc.stuck.progress import Progress
 
-MAX_PROCESSES, MAX_NATIVE_READS = 512, 8
+MAX_PROCESSES = 512
 _HELPERS_EVERY = 8  # looks, while all is well: one of them may have become a lead
 
 
@@ -38,9 +36,7 @@ class StackProbe:
         self._looks, self._paused = 0, False
         self._failed: set[int] = set()
         self._needed: set[int] = set()  # the processes whose stacks it has taken to see that all is well
-        # What the native read in this standstill showed, by thread, or why it showed nothing, by process.
-        self._native: dict[int, tuple[str, ...]] | None = None
-        self._obstacles: dict[int, Obstacle] = {}
+        self._native = NativeFrames(pace.may_pause, wake)
         self._passed_ranks: dict[int, int | None] = {}
         self._standstill = 0  # the number of its first sample
 
@@ -67,15 +63,16 @@ class StackProbe:
         processes, whole = self._read(members, skipped, sample)
         still = None if progress.is_calm else progress.still
         if still is None or still.first.number != self._standstill:
-            self._native, self._obstacles, self._standstill = None, {}, still.first.number if still else 0
+            self._native = NativeFrames(self._pace.may_pause, self._wake)
+            self._standstill = still.first.number if still else 0
             self._lock_files.forget()
         if still:
             processes = reread(processes, progress.paths, self._stacks.of)
             processes = [self._lock_files.added_to(one, {member.pid for member in members}) for one in processes]
         settled = bool(still and (last_chance or sample.at - still.first.at >= self._pace.native_after))
-        paused = bool(still and settled and self._native is None and self._read_native(still.threads, processes))
+        paused = bool(still and settled and self._native.read(still.threads, processes))
         versions = self._members.versions(members) if settled or last_chance else {}
-        seen = {process.pid: self._with_native(self._with_rank(process)) for process in processes}
+        seen = {process.pid: self._native.added_to(self._with_rank(process)) for process in processes}
         # On busy cores a thread may come back to its wait only after the next look.
         look, self._paused = Look(self._looks, whole, paused or self._paused, ranks, versions), paused
         return replace(sample, processes=tuple(seen.get(one.pid, one) for one in sample.processes), look=look)
@@ -99,22 +96,6 @@ class StackProbe:
         failed, self._failed = self._failed, {pid for pid, found in stacks.items() if found is Obstacle.UNREADABLE}
         return processes, self._failed <= failed and not pythons & skipped
 
-    def _read_native(self, held: Sequence[SeenThread], processes: Sequence[Process]) -> bool:
-        """True if waiting threads were paused for it."""
-        self._native = {}
-        readable = {process.pid for process in processes if not process.obstacle}
-        wanted: dict[int, list[str]] = {}
-        for thread in (thread for thread in held if thread.process.pid in readable and _needs_native(thread)):
-            spins = thread.hot and not thread.woke  # so a stop is all but sure to find it outside any wait
-            how = ":pause" if self._pace.may_pause else ":stop" if spins else ""
-            wanted.setdefault(thread.process.pid, []).append(f"{thread.now.tid}{how}")
-        for pid, stacks in stack_tools.native_stacks(dict(list(wanted.items())[:MAX_NATIVE_READS]), self._wake).items():
-            if isinstance(stacks, Obstacle):
-                self._obstacles[pid] = stacks
-            else:
-                self._native |= {tid: native_names(frames) for tid, frames in stacks.items()}
-        return bool(wanted) and self._pace.may_pause
-
     def _with_rank(self, process: Process) -> Process:
         """Some launchers pass the rank only as an argument."""
         if process.rank is None and process.pid not in self._passed_ranks:
@@ -124,18 +105,6 @@ class StackProbe:
                     values = (value for *name, value in found if name == [frame.function, variable])
                     self._passed_ranks[process.pid] = next(map(int, filter(str.isdecimal, values)), None)
         return process if process.rank is not None else replace(process, rank=self._passed_ranks.get(process.pid))
-
-    def _with_native(self, process: Process) -> Process:
-        if not self._native and not self._obstacles:
-            return process
-        named = tuple(replace(thread, native=(self._native or {}).get(thread.tid, ())) for thread in process.threads)
-        return replace(process, threads=named, obstacle=process.obstacle or self._obstacles.get(process.pid))
-
-
-def _needs_native(thread: SeenThread) -> bool:
-    if thread.doing.activity is Activity.RUNNING:
-        return thread.is_main or bool(thread.now.frames) or not thread.process.is_python
-    return thread.doing.is_native or (not thread.process.is_python and thread.doing.activity is Activity.LOCK)
 
 
 def _cpu_seconds() -> float:
