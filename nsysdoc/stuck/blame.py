@@ -1,14 +1,16 @@
 """Grouping threads by their place, and putting first the one that holds the others up."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 
 from msgspec.structs import replace
 
-from nsysdoc.model.process import own_pid
-from nsysdoc.model.stacks import Activity, Channel, ChannelKind, Frame, Launched, Origin, Place
+from nsysdoc.model.process import Process, own_pid
+from nsysdoc.model.stacks import Activity, Channel, ChannelKind, Frame, Origin, Place
 from nsysdoc.model.units import spans
 from nsysdoc.stuck.activity import SeenThread, in_rendezvous
 from nsysdoc.stuck.collectives import missing_ranks, pids_behind
+from nsysdoc.stuck.gpus import GpuState, state_for
+from nsysdoc.stuck.leads import JobThreads
 from nsysdoc.stuck.waits import End, Path, Waits
 
 MAX_PLACES = 24
@@ -34,7 +36,7 @@ def stuck_places(paths: Sequence[Path], waits: Waits) -> tuple[Place, ...]:
     first = sorted((t for t in telling if t not in aside), key=lambda t: t.is_main == (t.doing.waits_in == "join"))
     how = "absent" if any(in_rendezvous(lead.now) for lead in job.main_leads) else "exited"
     gone = [Place(Activity.EXITED, how, tuple(ranks))] if (ranks := missing_ranks(job)) else []
-    places = ordered([*gone, *(_place(thread, waits) for thread in first)], job.now.nccl)
+    places = ordered([*gone, *(_place(thread, waits) for thread in first)], *_behind_and_ahead(job))
     return (*places, *ordered(_place(thread, waits) for thread in aside))[:MAX_PLACES]
 
 
@@ -44,11 +46,11 @@ def lead_places(paths: Mapping[SeenThread, Path], waits: Waits) -> tuple[Place, 
         works = path.end is End.ADVANCES and len(path.threads) == 1
         return replace(place, activity=Activity.WORKING, waits_in="", waits_for="") if works else place
 
-    return ordered((shown(*item) for item in paths.items()), waits.job.now.nccl)
+    return ordered((shown(*item) for item in paths.items()), *_behind_and_ahead(waits.job))
 
 
-def ordered(places: Iterable[Place], nccl: Sequence[Launched] = ()) -> tuple[Place, ...]:
-    """With those that are the same merged."""
+def ordered(places: Iterable[Place], behind: Collection[int] = (), ahead: Collection[int] = ()) -> tuple[Place, ...]:
+    """With those that are the same merged. `behind` holds pids, and `ahead` ranks."""
     same: dict[object, list[Place]] = {}
     for place in places:
         key = place.file, place.line, place.function, place.waits_in, place.program * (not place.ranks)
@@ -61,18 +63,35 @@ def ordered(places: Iterable[Place], nccl: Sequence[Launched] = ()) -> tuple[Pla
         )
         for group in same.values()
     ]
-    behind = pids_behind(nccl)
 
     def blame(place: Place) -> tuple[object, ...]:
-        if place.activity not in (Activity.GPU, Activity.COLLECTIVE):
+        seems_to_compute = place.activity is Activity.RUNNING and bool(place.ranks) and {*place.ranks} <= {*ahead}
+        if place.activity not in (Activity.GPU, Activity.COLLECTIVE) and not seems_to_compute:
             # An engine's step waits for its workers, wherever those stand.
             relays = place.in_step and place.activity is Activity.WAITING and bool(place.waits_for)
             return list(Activity).index(Activity.WORKING if relays else place.activity), -place.depth
         # Among ranks that all wait, the odd one is the one that NCCL sees behind, or is in the smallest group.
         few, is_barrier = len(place.ranks or place.pids), "barrier" in place.waits_in.lower()
-        return list(Activity).index(Activity.GPU), not behind & set(place.pids), few, not is_barrier, -len(place.stack)
+        odd = not any(pid in behind for pid in place.pids), few, not seems_to_compute, not is_barrier
+        return list(Activity).index(Activity.GPU), *odd, -len(place.stack)
 
     return tuple(sorted(merged, key=blame))[:MAX_PLACES]
+
+
+def _behind_and_ahead(job: JobThreads) -> tuple[set[int], set[int]]:
+    """The pids that NCCL counts as behind; and the other ranks that wait for the GPU with no native frames to say so.
+
+    A thread spins in that wait, so without those frames a line such as `loss.item()` looks like one long call. It is
+    taken for a wait if NCCL counts another rank as behind, or if the rank's own kernel spins.
+    """
+    behind = pids_behind(job.now.nccl)
+
+    def is_ahead(process: Process) -> bool:
+        state = state_for(job.now.gpus, process)
+        return own_pid(process.pid) not in behind and (state is GpuState.SPINS or bool(state and behind))
+
+    unread = (lead.process for lead in job.main_leads if not lead.now.native)
+    return behind, {rank for process in unread if is_ahead(process) for rank in process.ranks}
 
 
 def _is_users(thread: SeenThread) -> bool:
