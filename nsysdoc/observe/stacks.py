@@ -15,9 +15,11 @@ from nsysdoc.observe.lock_files import LockFiles
 from nsysdoc.observe.members import Members
 from nsysdoc.observe.native_frames import NativeFrames
 from nsysdoc.observe.pace import Pace
+from nsysdoc.observe.polling_threads import confirmed
 from nsysdoc.observe.probe import ProbeContext
 from nsysdoc.observe.rereading import reread
 from nsysdoc.observe.untorn_stacks import UntornStacks
+from nsysdoc.stuck.activity import SeenThread
 from nsysdoc.stuck.names import is_daemon, is_launcher, known
 from nsysdoc.stuck.progress import Progress
 
@@ -68,6 +70,8 @@ class StackProbe:
             self._lock_files.forget()
         if still:
             processes = reread(processes, progress.paths, self._stacks.of)
+        processes = confirmed(processes, self._watched(processes, progress, sample.at), self._stacks.of)
+        if still:
             processes = [self._lock_files.added_to(one, {member.pid for member in members}) for one in processes]
         settled = bool(still and (last_chance or sample.at - still.first.at >= self._pace.native_after))
         paused = bool(still and settled and self._native.read(still.threads, processes))
@@ -95,6 +99,17 @@ class StackProbe:
             )
         failed, self._failed = self._failed, {pid for pid, found in stacks.items() if found is Obstacle.UNREADABLE}
         return processes, self._failed <= failed and not pythons & skipped
+
+    def _watched(self, processes: list[Process], progress: Progress, at: float) -> list[SeenThread]:
+        """The threads whose advance may count: every main thread, and those along the waits of the leads."""
+        earlier, seconds = (self._previous.threads_by_id(), at - self._previous.at) if self._previous else ({}, 0.0)
+        awaited = {thread.now.tid for path in progress.paths.values() for thread in path.threads}
+        return [
+            SeenThread(process, thread, earlier.get(thread.tid), seconds)
+            for process in processes
+            for thread in process.threads
+            if thread.tid == process.pid or thread.tid in awaited
+        ]
 
     def _with_rank(self, process: Process) -> Process:
         """Some launchers pass the rank only as an argument."""

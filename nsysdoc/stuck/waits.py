@@ -16,7 +16,7 @@ from nsysdoc.stuck.leads import JobThreads
 from nsysdoc.stuck.names import first_of, is_daemon, known
 
 CLOSED_WAITS = (Wait.LOCK, Wait.CHILD, Wait.PIPE, Wait.GONE)  # only the job itself can end these
-_LONG_TIMEOUT = 10.0  # a wait with a shorter one is a loop that asks again
+LONG_TIMEOUT = 10.0  # a wait with a shorter one is a loop that asks again
 _OWED_AFTER = 1.0
 _ABANDONED_AFTER = 3600.0  # a younger lock file may be of a build on another machine
 _TAKEN = re.compile(r"with ([\w.]+):|([\w.]+)\.acquire\(")
@@ -136,7 +136,7 @@ class Waits:
         mains = [one for one in mains if one.doing.activity is not Activity.IDLE]
         others = self._may_help(thread, peers)
         ends = [End.OUTSIDE] * (leaves or (serves and thread.doing.activity is Activity.OUTSIDE))
-        ends += [End.SLEEP] * (thread.now.timeout > _LONG_TIMEOUT and not ends)
+        ends += [End.SLEEP] * (thread.now.timeout > LONG_TIMEOUT and not ends)
         return Awaited(mains, others, ends) if len(mains) == 1 else Awaited((), [*mains, *others], ends)
 
     def _unknown(self, thread: SeenThread) -> Awaited:
@@ -147,7 +147,7 @@ class Waits:
         shared = is_native or thread.now.wait is Wait.SHARED_LOCK
         near = [process.pid, *job.descendants(process.pid) * (activity is not Activity.LOCK)]
         helpers = self._may_help(thread, job.processes if shared else near)
-        ends = [End.SLEEP] * (thread.now.timeout > _LONG_TIMEOUT)
+        ends = [End.SLEEP] * (thread.now.timeout > LONG_TIMEOUT)
         serves = any(one.doing.activity is Activity.IDLE for one in job.of_process[process.pid])
         if is_plain and serves and not (job.now.clues.thread_error and waits_in == "queue"):
             joins = thread.now.frames and thread.now.frames[0].file.endswith("threading.py") and waits_in == "join"
