@@ -50,6 +50,8 @@ def engine(pipe):
             getattr(sys.modules["torch"].cuda.profiler, path[1:].removesuffix("_profile"))()
         elif path == "/last" and "loses-engine" in MODES:
             os.kill(os.getpid(), signal.SIGKILL)
+        elif path == "/last" and "gives-up" in MODES:
+            continue  # an answer would end the load, and the run with it, before the server has failed
         elif "drops-requests" in MODES:
             continue
         else:
