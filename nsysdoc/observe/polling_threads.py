@@ -14,7 +14,7 @@ from nsysdoc.stuck.activity import SeenThread
 from nsysdoc.stuck.waits import LONG_TIMEOUT
 
 
-def confirmed(
+def at_agreed_places(
     processes: Iterable[Process],
     watched: Iterable[SeenThread],
     read: Callable[[Sequence[int]], Mapping[int, Threads | Obstacle]],

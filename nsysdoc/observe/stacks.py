@@ -15,7 +15,7 @@ from nsysdoc.observe.lock_files import LockFiles
 from nsysdoc.observe.members import Members
 from nsysdoc.observe.native_frames import NativeFrames
 from nsysdoc.observe.pace import Pace
-from nsysdoc.observe.polling_threads import confirmed
+from nsysdoc.observe.polling_threads import at_agreed_places
 from nsysdoc.observe.probe import ProbeContext
 from nsysdoc.observe.rereading import reread
 from nsysdoc.observe.untorn_stacks import UntornStacks
@@ -70,7 +70,7 @@ class StackProbe:
             self._lock_files.forget()
         if still:
             processes = reread(processes, progress.paths, self._stacks.of)
-        processes = confirmed(processes, self._watched(processes, progress, sample.at), self._stacks.of)
+        processes = at_agreed_places(processes, self._watched(processes, progress, sample.at), self._stacks.of)
         if still:
             processes = [self._lock_files.added_to(one, {member.pid for member in members}) for one in processes]
         settled = bool(still and (last_chance or sample.at - still.first.at >= self._pace.native_after))

@@ -11,7 +11,7 @@ from nsysdoc.host import stack_tools
 from nsysdoc.model.process import Process, Role, Thread
 from nsysdoc.model.stacks import Obstacle
 from nsysdoc.model.terms import Wait
-from nsysdoc.observe.polling_threads import confirmed
+from nsysdoc.observe.polling_threads import at_agreed_places
 from nsysdoc.observe.threads import with_stacks
 from nsysdoc.stuck.activity import SeenThread
 
@@ -34,7 +34,7 @@ def after_rereading(thread, lines, seen_before=True):
     process = with_stacks(process, at(lines[0]))
     left = [at(line, 51) if line else Obstacle.UNREADABLE for line in lines[1:]]
     seen = SeenThread(process, process.threads[0], before, 1.0)
-    (after,) = confirmed([process], [seen], lambda pids: {pid: left.pop(0) for pid in pids})
+    (after,) = at_agreed_places([process], [seen], lambda pids: {pid: left.pop(0) for pid in pids})
     return [one.frames[0].line for one in after.threads], len(lines) - 1 - len(left)
 
 
