@@ -4,7 +4,8 @@ so the trials of any earlier version's search, or of one that was cut short, are
 from dataclasses import dataclass
 
 from nsysdoc.experiment.claims import Experiment
-from nsysdoc.experiment.history import FINAL_DOUBT, History
+from nsysdoc.experiment.history import History
+from nsysdoc.experiment.luck import FINAL_DOUBT, SEARCH_DOUBT
 from nsysdoc.model.command import Changes, Edit
 from nsysdoc.model.terms import Verdict
 from nsysdoc.model.trial import Plan, Trial
@@ -34,7 +35,8 @@ class Conclusions:
 
 
 def conclude(history: History) -> Conclusions:
-    best = history.best_cure()
+    tally = history.tally(history.subject)  # a search that was cut short leaves commands that worked only by luck
+    best = history.best_cure(tally.passes_needed()) or history.best_cure(tally.passes_needed(SEARCH_DOUBT))
     chain = _chain(history, best)
     ends = [*(trial.plan.changes for trial in chain[1:]), best.changes if best else chain[-1].plan.changes]
     return Conclusions(tuple(_fault(history, *pair, best) for pair in zip(chain, ends, strict=True)), best)
@@ -55,7 +57,7 @@ def _chain(history: History, best: Plan | None) -> list[Trial]:
 
 def _fault(history: History, trial: Trial, made: Changes, best: Plan | None) -> Fault:
     cure = tuple(change for change in made if change not in trial.plan.changes)
-    steady = bool(best and len(history.runs(best)) >= history.passes_needed(trial, FINAL_DOUBT))
+    steady = bool(best and history.tally(trial).luck(len(history.runs(best))) <= FINAL_DOUBT)
     cured = bool(cure) and (steady or best is None)
     experiment = Experiment(
         history.times_seen(trial),

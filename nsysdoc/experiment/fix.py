@@ -4,7 +4,7 @@ from msgspec.structs import replace
 
 from nsysdoc.experiment import claims, wording
 from nsysdoc.experiment.conclusions import FEW, Conclusions
-from nsysdoc.experiment.history import FINAL_DOUBT, History
+from nsysdoc.experiment.history import History
 from nsysdoc.model.answer import FOR_GOOD, Fix
 from nsysdoc.model.command import Change, Changes, Command, Edit
 from nsysdoc.model.terms import Verdict
@@ -34,7 +34,7 @@ def fix_of(history: History, conclusions: Conclusions) -> Fix | None:
 def _tried(history: History, best: Plan) -> Fix:
     runs = history.runs(best)
     outcomes = list(map(history.outcome, runs))
-    verified = claims.is_verified(outcomes, history.passes_needed(history.subject, FINAL_DOUBT))
+    verified = claims.is_verified(outcomes, history.tally(history.subject).passes_needed())
     note = f"ran it{f' {len(runs)} times' if len(runs) > 1 else ''}: {wording.result(history, runs[-1])}"
     if any(outcome.verdict is Verdict.APP_PROBLEM for outcome in outcomes):
         note = "nsys gets through, but your program then fails as it does without nsys"

@@ -1,6 +1,5 @@
 """Questions about the trials so far, which the search and the verdict must answer alike."""
 
-import math
 import re
 from functools import cached_property
 
@@ -8,6 +7,7 @@ from msgspec.structs import replace
 
 from nsysdoc.config import Settings
 from nsysdoc.experiment import claims
+from nsysdoc.experiment.luck import FINAL_DOUBT, Tally
 from nsysdoc.experiment.outcome import command_of, control_of, is_nsys_doing, outcome
 from nsysdoc.faults.core import catalog
 from nsysdoc.faults.core.evidence import Evidence
@@ -19,8 +19,6 @@ from nsysdoc.model.trial import Outcome, Plan, Purpose, StopReason, Trial
 from nsysdoc.nsys import changes
 from nsysdoc.nsys.false_starts import MAX_FALSE_STARTS, app_may_have_run, is_false_start
 
-SEARCH_DOUBT, FINAL_DOUBT = 0.15, 0.03  # the chance that a fault merely stayed away
-MAX_CONFIRMATIONS = 8
 REPEATS = 6  # a fault that shows only once in so many runs cannot be cornered
 
 
@@ -86,9 +84,10 @@ class History:
         """The run of the user's own command that the verdict is about: one that failed, if any did."""
         runs = self.runs(self.record.trials[0].plan)
         first = runs[0] if runs else next((t for t in self.record.trials if t.cut_short), self.record.trials[0])
-        if first.stop_reason and len(runs) > 1 and all(self.outcome(run).good for run in runs[1:]):
-            return runs[1]  # it was only slower than the control, and only once: a cold cache or a download
-        return next((trial for trial in runs if not self.outcome(trial).good), first)
+        if first.stop_reason and len(runs) > 1 and [run for run in runs if not self.outcome(run).good] == [first]:
+            runs = runs[1:]  # it was only slower than the control, and only once: a cold cache or a download
+        failed = (run for run in runs or [first] if self.outcome(run).verdict is not Verdict.HEALTHY)
+        return min(failed, key=lambda run: self.outcome(run).good, default=runs[0] if runs else first)
 
     @cached_property
     def standstill(self) -> Standstill | None:
@@ -114,6 +113,11 @@ class History:
     def app_runs(self) -> int:
         own = [trial for trial in self.record.trials if not trial.plan.stand_in]
         return self.record.earlier_runs + (len(own) if self.record.command.outer else sum(map(app_may_have_run, own)))
+
+    @property
+    def has_full_log(self) -> bool:
+        """Of a run that failed."""
+        return any(trial.plan.full_log and not self.works(trial) for trial in self.record.trials)
 
     def got_past(self, trial: Trial, fault: Trial) -> bool:
         """Whether a trial is rid of a fault: it worked, or it failed later or in another way."""
@@ -142,7 +146,8 @@ class History:
     def rate(self, fault: Trial) -> tuple[int, int]:
         """Failures and runs of the very same command."""
         runs = self.runs(fault.plan)
-        return sum(not self.outcome(run).good or self.cannot_run_again for run in runs), len(runs)
+        failed = (not new.good or new == self.outcome(fault) for new in map(self.outcome, runs))
+        return len(runs) if self.cannot_run_again else sum(failed), len(runs)
 
     @cached_property
     def cannot_run_again(self) -> bool:
@@ -166,21 +171,18 @@ class History:
         lost = [match.sign.values.get("verb") for match in self.matches(trial) if "verb" in match.sign.values]
         return trial.stall and trial.stall.kind, trial.report and trial.report.state, trial.exit_code, said, lost
 
-    def tally(self, fault: Trial) -> tuple[int, int]:
-        """Failures and runs, over all the plans that showed this fault at least once."""
+    def tally(self, fault: Trial) -> Tally:
         failed = total = 0
         for runs in self._runs.values():
             bad = sum(self.shows(run, fault) for run in runs)
             if bad and not runs[0].plan.is_control and (len(runs) > 1 or runs[0] is fault):
                 failed, total = failed + bad, total + len(runs)
-        return failed, total
+        return Tally(failed, total)
 
-    def passes_needed(self, fault: Trial, doubt: float) -> int:
-        """How many good runs in a row leave at most `doubt` that the fault merely stayed away."""
-        failed, total = self.tally(fault)
-        if failed in (0, total):
-            return 1
-        return min(math.ceil(math.log(doubt) / math.log(1 - failed / total)), MAX_CONFIRMATIONS)
+    def only_under_nsys(self, fault: Trial) -> bool:
+        """Whether the program was healthy without nsys, and too often for that to be luck."""
+        alone = [self.outcome(run).verdict for run in self.runs(Plan(Purpose.CONTROL))]
+        return set(alone) == {Verdict.HEALTHY} and self.tally(fault).luck(len(alone)) <= FINAL_DOUBT
 
     def is_racy(self, fault: Trial) -> bool:
         verdict, phase = self.outcome(fault)
@@ -201,8 +203,8 @@ class History:
             for remedy in match.remedies
         ]
 
-    def best_cure(self) -> Plan | None:
-        """Of the changed commands that ran the user's app and never failed, the one that gives up least."""
+    def best_cure(self, passes: int = 1) -> Plan | None:
+        """Of the changed commands that ran the user's app so often and never failed, the one that gives up least."""
         subject = self.outcome(self.subject)
         if subject.good or subject.verdict is Verdict.INCONCLUSIVE or self.cannot_run_again:
             return None
@@ -212,7 +214,7 @@ class History:
             runs[0].plan
             for runs in self._runs.values()
             if runs[0].plan.changes and not runs[0].plan.stand_in and not runs[0].plan.row
-            if all(map(self.works, runs))
+            if len(runs) >= passes and all(map(self.works, runs))
         ]
 
         def worth(plan: Plan) -> tuple[bool, int, int]:

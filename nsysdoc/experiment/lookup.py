@@ -7,7 +7,8 @@ from msgspec.structs import replace
 
 from nsysdoc.crashes.first import first_in, hides_its_cause
 from nsysdoc.experiment import timeouts
-from nsysdoc.experiment.history import SEARCH_DOUBT, History
+from nsysdoc.experiment.history import History
+from nsysdoc.experiment.luck import SEARCH_DOUBT
 from nsysdoc.experiment.outcome import needs_control
 from nsysdoc.model.command import Changes, Edit
 from nsysdoc.model.failure import CRASH_SIGNALS
@@ -125,7 +126,7 @@ class Trials:
 
     def cures(self, fault: Trial, extra: Changes, purpose: Purpose, stand_in: bool, *, fully: bool = False) -> bool:
         plan = Plan(purpose, joined(fault.plan.changes, extra), stand_in, fault.number)
-        count = max(self.history.passes_needed(fault, SEARCH_DOUBT), len(self.history.runs(plan)))
+        count = max(self.history.tally(fault).passes_needed(SEARCH_DOUBT), len(self.history.runs(plan)))
         runs = (self.run(plan, index) for index in range(count))
         return all(self.history.works(run) if fully else self.history.got_past(run, fault) for run in runs)
 

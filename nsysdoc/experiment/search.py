@@ -16,9 +16,10 @@ from nsysdoc.config import Settings
 from nsysdoc.crashes.first import is_cuda_error
 from nsysdoc.experiment.bisection import bisected, suspects
 from nsysdoc.experiment.forecast import ladder
-from nsysdoc.experiment.history import FINAL_DOUBT, REPEATS, History
+from nsysdoc.experiment.history import History
 from nsysdoc.experiment.lookup import FEW_RUNS, Missing, OutOfRuns, Scope, Trials, joined
 from nsysdoc.experiment.reduce import smallest, without_spare
+from nsysdoc.experiment.repeats import comes_back, failed_check, repeat_control
 from nsysdoc.model.command import FLAG_EDITS, FOLLOW_FORKS, Changes, Edit
 from nsysdoc.model.record import Record
 from nsysdoc.model.stacks import Activity
@@ -69,16 +70,14 @@ class _Search:
         self._history, self._scope, self._trials = history, scope, Trials(history, scope)
         self._record, self._settings = history.record, history.settings
 
-    def _can_afford(self, fault: Trial) -> bool:
-        return self._history.app_runs < FEW_RUNS or self._history.stayed_away(fault)
-
     def cure(self) -> None:
         for index in range(self._scope.repeat):
-            self._trials.judged(Plan(Purpose.REPEAT if index else Purpose.FIRST), index)
-            if not self._history.works(self._history.subject):
-                self._solve(self._history.subject, 1)
+            run = self._trials.judged(Plan(Purpose.REPEAT if index else Purpose.FIRST), index)
+            if run is self._history.subject and self._history.outcome(run).verdict is not Verdict.HEALTHY:
                 break
         subject = self._history.subject
+        if not self._history.works(subject) and not self._solve(subject, 1) and self._history.times_seen(subject) > 1:
+            repeat_control(self._trials, subject, at_least=2)  # no change helps, as if the fault were the program's own
         if self._history.works(subject) and subject.report and subject.report.unseen_ranges:
             self._trials.run(Plan(Purpose.VERIFY, FOLLOW_FORKS, against=subject.number))
         best = self._history.best_cure()
@@ -87,14 +86,14 @@ class _Search:
                 self._trials.run(replace(best, purpose=Purpose.VERIFY, changes=(*best.changes, added)))
         # The cheapest command that has worked may have done so only once, and by luck.
         while best := self._history.best_cure():
-            if self._verified(replace(best, purpose=Purpose.VERIFY), self._history.subject) is None:
+            if failed_check(self._trials, replace(best, purpose=Purpose.VERIFY), self._history.subject) is None:
                 break
 
     def _solve(self, fault: Trial, depth: int) -> bool:
         """Cure a fault and any that it hid. False if another cure of the fault before it is worth trying."""
         for remedy in self._candidates(fault):
             plan = Plan(Purpose.VERIFY, joined(fault.plan.changes, remedy), against=fault.number)
-            failed = self._verified(plan, fault)
+            failed = failed_check(self._trials, plan, fault)
             if failed is None:
                 if depth > 1 or {change.edit for change in remedy} == {Edit.UNTRACE}:  # some of it may be needless
                     self._try_with_less(plan)
@@ -107,14 +106,6 @@ class _Search:
 
     def _try_with_less(self, cure: Plan) -> None:
         without_spare(cure.changes, lambda fewer: self._history.works(self._trials.run(replace(cure, changes=fewer))))
-
-    def _verified(self, plan: Plan, fault: Trial) -> Trial | None:
-        """Run a plan as often as it takes to believe in it, and return the run that failed, if any."""
-        seen = any(match.sign.mechanism_seen and match.rule.explains for match in self._history.matches(fault))
-        twice = self._history.is_racy(fault) and self._can_afford(fault) and not seen
-        count = max(self._history.passes_needed(fault, FINAL_DOUBT), 1 + twice)
-        runs = (self._trials.judged(plan, index) for index in range(max(count, len(self._history.runs(plan)))))
-        return next((run for run in runs if not self._history.works(run)), None)
 
     def _candidates(self, fault: Trial) -> Iterator[Changes]:
         """What the evidence points to; then whatever a bisection finds."""
@@ -131,10 +122,10 @@ class _Search:
             (match.sign.mechanism_seen and not match.rule.names_hang) or match.rule.stated or match.sign.hopeless
             for match in matches
         )
-        if not certain and not self._comes_back(fault):
+        if not certain and not comes_back(self._trials, fault):
             return
         yield from self._remedies(fault, stand_in)
-        if not any(match.sign.hopeless for match in matches) and (stand_in or self._comes_back(fault)):
+        if not any(match.sign.hopeless for match in matches) and (stand_in or comes_back(self._trials, fault)):
             yield from self._by_bisection(fault, stand_in or self._shows_with_stand_in(fault), flags_matter)
 
     def _likely_trials(self, fault: Trial) -> list[Plan]:
@@ -173,7 +164,7 @@ class _Search:
 
     def _all_off(self, fault: Trial) -> Plan:
         off = joined(fault.plan.changes, changes.flag_changes(self._record, self._settings, fault.plan.changes))
-        return Plan(Purpose.ALL_OFF, off, True, fault.number, full_log=not self._has_full_log())
+        return Plan(Purpose.ALL_OFF, off, True, fault.number, full_log=not self._history.has_full_log)
 
     def _without_app_and_flags(self, fault: Trial) -> tuple[bool, bool]:
         """NVIDIA's first questions: do the flags matter, and does a stand-in show the fault?"""
@@ -185,17 +176,6 @@ class _Search:
     def _shows_with_stand_in(self, fault: Trial) -> bool:
         trial = self._trials.run(Plan(Purpose.STAND_IN, fault.plan.changes, True, fault.number))
         return self._history.outcome(trial) == self._history.outcome(fault) and self._history.shows(trial, fault)
-
-    def _comes_back(self, fault: Trial) -> bool:
-        """Repeat the failing command: twice if it fails steadily, else until there is a rate to go by."""
-        failures = 0
-        for index in range(REPEATS):
-            full_log = index in (1, 2) and not self._has_full_log()  # not every time: it may be what hides a race
-            plan = replace(fault.plan, purpose=Purpose.REPEAT, against=fault.number, full_log=full_log)
-            failures += self._history.shows(self._trials.run(plan, index), fault)
-            if failures >= 2 and index in (1, 3, 4, 5):
-                return True
-        return False
 
     def without_loss(self, fault: Trial, faults_left: int) -> Changes:
         record, settings = self._record, self._settings
@@ -261,16 +241,13 @@ class _Search:
                     )
                     break
 
-    def _has_full_log(self) -> bool:
-        return any(trial.plan.full_log and not self._history.works(trial) for trial in self._record.trials)
-
     def get_full_log(self) -> None:
         """NVIDIA's support wants the full log of a failing run."""
         fault = self._history.subject
         tries = sum(trial.plan.full_log for trial in self._record.trials)
         if (
             not self._history.times_seen(fault)
-            or self._has_full_log()
+            or self._history.has_full_log
             or tries >= (1 if self._history.stayed_away(fault) else 3)
         ):
             return

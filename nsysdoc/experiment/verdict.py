@@ -102,7 +102,7 @@ def _notes(history: History, conclusions: Conclusions) -> Iterator[Finding]:
 def _ruled_out(history: History, fault: Trial) -> Iterator[str]:
     if history.outcome(fault).verdict is Verdict.INCONCLUSIVE or history.times_seen(fault) < 2:
         return
-    if history.control and history.outcome(history.control).good:
+    if history.only_under_nsys(fault):
         yield "your program alone (it runs without nsys)"
     on = set(changes.flag_changes(history.record, history.settings, fault.plan.changes))
     for trial in history.followers(fault):

@@ -56,12 +56,11 @@ def headline(history: History, trial: Trial) -> str:
         how = ", with and without nsys" * (verdict is Verdict.APP_PROBLEM)
         return f"your job died in the timeout of a collective{how}: {timeout.sentence}"
     if first := history.evidence(trial).first_failure:
-        alone = history.control and history.outcome(history.control).verdict is Verdict.HEALTHY
         how = (
             ", with and without nsys"
             if verdict is Verdict.APP_PROBLEM
             else " only under nsys"
-            if alone
+            if history.only_under_nsys(trial)
             else " under nsys"
             * bool(history.control and not history.cannot_run_again and verdict is not Verdict.INCONCLUSIVE)
         )

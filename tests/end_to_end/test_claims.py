@@ -20,6 +20,30 @@ def test_one_chance_crash_confirms_nothing(lab):
     answer = lab.diagnose(*LIGHT, "python", "main.py")
     assert (answer["verdict"], answer["fix"], answer["culprits"]) == ("inconclusive", None, [])
     assert (confidences(answer), answer["app_runs"], "failed 1 of 6" in answer["summary"]) == ({"possible"}, 7, True)
+    assert "only under nsys" not in answer["summary"]
+
+
+def failing_in_turns(lab, turns, failure="raise ValueError('bad batch')"):
+    """Each run takes the next of `turns`, with or without nsys, and fails on an F and when none is left."""
+    count = "with open('../count', 'a') as count: turn = count.tell(); count.write('.')"
+    lab.app(f"import threading\n{count}\nif {turns!r}[turn : turn + 1] != '.': {failure}")
+
+
+@pytest.mark.parametrize(
+    ("turns", "failure"),
+    [("F..FF", "threading.Event().wait()"), ("F.FF.", "raise ValueError('bad batch')")],
+    ids=["spares-a-repeat", "spares-a-change"],
+)
+def test_a_programs_own_race_that_spares_the_run_without_nsys(lab, turns, failure):
+    failing_in_turns(lab, turns, failure)
+    answer = lab.diagnose(*LIGHT, "python", "main.py")
+    assert (answer["verdict"], answer["culprits"], answer["fix"]) == ("app-problem", [], None)
+
+
+def test_a_failure_in_a_later_one_of_the_repeats_is_tried_without_nsys(lab):
+    failing_in_turns(lab, "..")
+    answer = lab.diagnose(*LIGHT, "python", "main.py", options=["--repeat", "5"])
+    assert (answer["verdict"], answer["app_runs"], "failed 1 of 3" in answer["summary"]) == ("app-problem", 4, True)
 
 
 @pytest.mark.parametrize("ending", ["if profiled: os.abort()", "raise ValueError('bad batch')"], ids=["crash", "error"])
