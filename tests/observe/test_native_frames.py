@@ -14,7 +14,8 @@ from nsysdoc.stuck.activity import SeenThread
 
 @pytest.fixture
 def spinner():
-    program = "import itertools; sum(itertools.chain(map(bool, map(print, 'x')), itertools.repeat(0)))"
+    # This loop calls only through pointers. A thread that is stopped in a stub of the dynamic linker gives no frames.
+    program = "import collections, itertools as it; collections.deque(it.chain(map(print, 'x'), it.repeat(0)), 0)"
     with subprocess.Popen([sys.executable, "-uIS", "-c", program], stdout=subprocess.PIPE) as child:
         child.stdout.readline()
         yield Process(child.pid, 1, "python", Role.APP, "R", threads=(Thread(child.pid, "python", Wait.RUNNING),))
