@@ -9,8 +9,9 @@ import sys
 import zipfile
 from pathlib import Path
 
+import forked
 import pytest
-from lab import NSYSDOC, PROFILE
+from lab import PROFILE
 
 ROOT = Path(__file__).parents[2]
 
@@ -62,8 +63,10 @@ def test_the_list_of_faults_is_current():
 
 
 @pytest.mark.parametrize("name", ["diagnose", "profile", "watch", "attach", "check", "explain", "analyze"])
-def test_every_option_is_in_the_manual(name):
-    shown = subprocess.check_output([*NSYSDOC, name, "--help"], text=True, env={"COLUMNS": "200"})
+def test_every_option_is_in_the_manual(name, monkeypatch):
+    monkeypatch.setenv("COLUMNS", "200")
+    code, shown, _ = forked.run(name, "--help")
+    assert (code, " --help" in shown) == (0, True)
     manual = "".join(page.read_text() for page in (ROOT / "docs").glob("*.md"))
     assert [option for option in re.findall(r" (--[a-z-]+)", shown) if option not in manual] == []
 

@@ -33,6 +33,7 @@ def answer_to(record):
     return json.loads(dumps(diagnose(record, default_settings())))
 
 
+@pytest.mark.xdist_group("recordings")
 @pytest.mark.parametrize("name", replay.names())
 def test_the_answer_follows_from_the_recording_alone(name):
     record = replay.record_of(name)
@@ -55,6 +56,7 @@ def test_a_recording_makes_a_page():
     assert "stalled for the last" in html.bundle_report(record, diagnose(record, default_settings()))
 
 
+@pytest.mark.xdist_group("recordings")
 def test_every_rule_that_can_be_staged_has_a_recording():
     seen = {finding["id"] for name in replay.names() for finding in answer_to(replay.record_of(name))["findings"]}
     # Symptoms are folded into their fault's evidence. The others take minutes, another nsys or a chance of nsys's own.
@@ -74,6 +76,7 @@ def own_flags(answer):
     return re.findall(r" (-[-\w]+)", (answer["fix"] or {}).get("command", "").partition(" python")[0])
 
 
+@pytest.mark.xdist_group("recordings")
 @pytest.mark.parametrize("name", replay.names())
 def test_ordinary_values_of_variables_change_no_answer(name):
     """Each word of the answer and of nsys's messages is made the value of a variable, and so is to be masked."""
