@@ -1,16 +1,14 @@
-"""Which failure came first, and whether two runs failed in the same way."""
+"""Which failure of a run came first."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from msgspec.structs import replace
 
 from nsysdoc.crashes.echoes import follows_another, has_lost_peer, has_timed_out, is_echo, what_followed
-from nsysdoc.crashes.stacks import library_of, place_of
 from nsysdoc.model.failure import Failure, Witness
-from nsysdoc.model.printed import gist_of
 from nsysdoc.model.process import fatal_signal, signal_name
-from nsysdoc.model.trial import Purpose, Trial
+from nsysdoc.model.trial import Trial
 
 CUDA_ERRORS = (
     *("device-side assert", "illegal memory access", "illegal instruction was", "misaligned address"),
@@ -129,42 +127,6 @@ def hides_its_cause(trial: Trial) -> bool:
     return bool((found := first_in(trial)) and found.failure.rank is not None and has_lost_peer(found.failure))
 
 
-def best_seen(trial: Trial, trials: Iterable[Trial]) -> FirstFailure | None:
-    """A run's first failure, with the stack from whichever of these runs shows most of it."""
-    runs = (trial, *trials)
-    telling = (run for run in runs if run.plan.key == trial.plan.key and first_in(run) and not hides_its_cause(run))
-    if not (own := first_in(next(telling, trial) if hides_its_cause(trial) else trial)):
-        return None
-
-    def worth(pair: tuple[Trial, FirstFailure]) -> tuple[bool, ...]:
-        run, failure = pair[0], pair[1].failure
-        same_side = run.plan.is_control == trial.plan.is_control
-        return (
-            run.plan.purpose is Purpose.LOCATE,
-            bool(failure.frames or failure.native),
-            same_side,
-            bool(failure.native),
-        )
-
-    seen = ((run, first_in(run)) for run in runs if run.plan.purpose is not Purpose.DUMP or run is trial)
-    run, best = max(((run, one) for run, one in seen if one and alike(own.failure, one.failure)), key=worth)
-    kernel = next((one.failed_kernel for one in runs if one.failed_kernel), best.failure.kernel)
-    return best._replace(failure=replace(best.failure, kernel=kernel), at_launch=run.plan.purpose is Purpose.LOCATE)
-
-
 def is_cuda_error(failure: Failure) -> bool:
     """One that a kernel has caused, and that a later call reports."""
     return any(word in failure.error for word in CUDA_ERRORS)
-
-
-def alike(first: Failure, second: Failure) -> bool:
-    """The same signal or error, and the same place if both are known. The rank may differ from run to run."""
-    if is_cuda_error(first) and is_cuda_error(second):
-        return True
-    if (first.signal, gist_of(first.error)) != (second.signal, gist_of(second.error)):
-        return False
-    places = [(one.file, one.function) for one in map(place_of, (first, second)) if one]
-    if len(places) == 2:
-        return places[0] == places[1]
-    libraries = set(filter(None, map(library_of, (first, second))))
-    return len(libraries) < 2 and (bool(first.signal or first.error) or first.exit_code == second.exit_code)

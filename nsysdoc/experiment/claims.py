@@ -8,7 +8,7 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from nsysdoc.crashes import first
+from nsysdoc.crashes.compare import clearest, fail_alike, failed_run
 from nsysdoc.faults.core.catalog import Match
 from nsysdoc.faults.core.moment import own_threads
 from nsysdoc.model.printed import gist_of
@@ -36,9 +36,9 @@ def is_healthy(trial: Trial) -> bool:
 
 def ends_alike(trial: Trial, control: Trial, trials: Sequence[Trial]) -> bool:
     """The same first failure. Where none is known: the same signal, or the same exit code and last words."""
-    own = first.best_seen(trial, (run for run in trials if run.plan.key == trial.plan.key))
-    if own and (other := first.first_in(control)):
-        return first.alike(own.failure, other.failure)
+    own = clearest(trial, (run for run in trials if run.plan.key == trial.plan.key))
+    if own and (other := failed_run(control)):
+        return fail_alike(own, other)
     with_nsys, without = trial.exit_code or 0, control.exit_code or 0
     if fatal_signal(with_nsys) or fatal_signal(without):
         return fatal_signal(with_nsys) == fatal_signal(without)

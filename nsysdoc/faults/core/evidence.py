@@ -4,8 +4,9 @@ import re
 from dataclasses import dataclass, field
 
 from nsysdoc.collectives.wording import TimeoutAccount, account_of
+from nsysdoc.crashes.compare import best_seen
 from nsysdoc.crashes.echoes import follows_another
-from nsysdoc.crashes.first import FirstFailure, best_seen, hides_its_cause
+from nsysdoc.crashes.first import FirstFailure, hides_its_cause
 from nsysdoc.model.command import Changes, Command
 from nsysdoc.model.printed import last_lines
 from nsysdoc.model.process import Sample
