@@ -15,18 +15,22 @@ MAX_PROCESSES, MAX_TRIES = 8, 3
 
 
 class NativeFrames:
-    """A try can give nothing: the reader was late, or a running thread had just waited, and so could not be stopped."""
+    """A try can give nothing: the reader was late, or a running thread had just waited, and so could not be stopped.
+
+    Or it gives one nameless frame, because the thread was stopped in a stub from which there is no way to unwind.
+    """
 
     def __init__(self, may_pause: bool, wake: int | None) -> None:
         self._may_pause, self._wake = may_pause, wake
         self._frames: dict[int, tuple[str, ...]] = {}  # by thread
+        self._unwound: set[int] = set()
         self._obstacles: dict[int, Obstacle] = {}  # by process
         self._tries: Counter[int] = Counter()  # by process
 
     def read(self, held: Sequence[SeenThread], processes: Sequence[Process]) -> bool:
         """Of those threads whose frames are needed and still lacking. True if waiting threads were paused for it."""
         readable = {process.pid for process in processes if not process.obstacle} - self._obstacles.keys()
-        lacking = [one for one in held if one.now.tid not in self._frames and _needs_native(one)]
+        lacking = [one for one in held if one.now.tid not in self._unwound and _needs_native(one)]
         pids = [thread.process.pid for thread in lacking if thread.process.pid in readable]
         allowed = list(dict.fromkeys((*self._tries, *pids)))[:MAX_PROCESSES]
         wanted = {
@@ -40,6 +44,7 @@ class NativeFrames:
                 self._obstacles[pid] = stacks
             else:
                 self._frames |= {tid: native_names(frames) for tid, frames in stacks.items()}
+                self._unwound |= {tid for tid, frames in stacks.items() if frames[1:] or (frames and frames[0][0])}
         return bool(wanted) and self._may_pause
 
     def added_to(self, process: Process) -> Process:

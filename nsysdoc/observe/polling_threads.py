@@ -28,12 +28,18 @@ def at_agreed_places(
     latest: dict[int, Thread] = {}
     for _ in range(REREADS):
         for pid, found in read(sorted({pid for pid, _ in doubted})).items():
-            for thread in () if isinstance(found, Obstacle) else with_stacks(by_pid[pid], found).threads:
+            for thread in () if isinstance(found, Obstacle) else _threads_in(found, by_pid[pid]):
                 if places := doubted.pop((pid, thread.tid), None):
                     latest[thread.tid] = thread
                     if thread.frames not in places:
                         doubted[pid, thread.tid] = [*places, thread.frames]
     return [replace(one, threads=tuple(latest.get(t.tid, t) for t in one.threads)) for one in by_pid.values()]
+
+
+def _threads_in(reading: Threads, process: Process) -> list[Thread]:
+    """One that this reading has missed says nothing of its place."""
+    blank = replace(process, threads=tuple(replace(thread, frames=()) for thread in process.threads))
+    return [thread for thread in with_stacks(blank, reading).threads if thread.frames]
 
 
 def _polls_at_a_new_place(thread: SeenThread) -> bool:

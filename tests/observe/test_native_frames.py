@@ -6,6 +6,7 @@ import sys
 import pytest
 from msgspec.structs import replace
 
+from nsysdoc.host import stack_tools
 from nsysdoc.model.process import Process, Role, Thread
 from nsysdoc.model.terms import Wait
 from nsysdoc.observe.native_frames import MAX_TRIES, NativeFrames
@@ -45,3 +46,14 @@ def test_a_thread_that_keeps_waiting_in_between_is_given_up(spinner):
 def test_a_thread_that_has_been_read_is_not_paused_again(spinner):
     frames = NativeFrames(may_pause=True, wake=None)
     assert [frames.read([seen(spinner, woke=False)], [spinner]) for _ in range(2)] == [True, False]
+
+
+def test_a_thread_that_was_stopped_in_a_stub_is_read_again(spinner, monkeypatch):
+    """A real stop lands in one only by chance."""
+    frames = NativeFrames(may_pause=False, wake=None)
+    with monkeypatch.context() as patch:
+        patch.setattr(stack_tools, "native_stacks", lambda *_: {spinner.pid: {spinner.pid: [("", "libstub.so")]}})
+        frames.read([seen(spinner, woke=False)], [spinner])
+    assert frames.added_to(spinner).threads[0].native == ("libstub.so",)
+    frames.read([seen(spinner, woke=False)], [spinner])
+    assert frames.added_to(spinner).threads[0].native not in ((), ("libstub.so",))

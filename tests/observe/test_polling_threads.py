@@ -59,6 +59,15 @@ def test_so_does_the_place_at_the_first_look(wait):
     assert after_rereading(replace(POLLS, wait=wait), [2, 1, 1], seen_before=False) == ([1, 50], 2)
 
 
+def test_a_reading_that_misses_the_thread_does_not_agree_with_the_one_before():
+    threads = (POLLS, Thread(PID + 1, "other", Wait.LOCK))
+    process = with_stacks(Process(PID, 1, "python", Role.APP, "S", threads=threads), at(2))
+    left = [at(2)[1:], at(1), at(1)]
+    seen = SeenThread(process, process.threads[0], None, 1.0)
+    (after,) = at_agreed_places([process], [seen], lambda pids: {pid: left.pop(0) for pid in pids})
+    assert after.threads[0].frames[0].line == 1
+
+
 def test_a_thread_that_is_still_awake_after_a_nap_is_read_again():
     assert after_rereading(replace(POLLS, wait=Wait.RUNNING), [2, 1, 1]) == ([1, 50], 2)
 
