@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from nsysdoc.experiment.claims import Experiment
 from nsysdoc.experiment.history import History
-from nsysdoc.experiment.luck import FINAL_DOUBT, SEARCH_DOUBT
+from nsysdoc.experiment.luck import SEARCH_DOUBT
 from nsysdoc.model.command import Changes, Edit
 from nsysdoc.model.terms import Verdict
 from nsysdoc.model.trial import Plan, Trial
@@ -57,7 +57,7 @@ def _chain(history: History, best: Plan | None) -> list[Trial]:
 
 def _fault(history: History, trial: Trial, made: Changes, best: Plan | None) -> Fault:
     cure = tuple(change for change in made if change not in trial.plan.changes)
-    steady = bool(best and history.tally(trial).luck(len(history.runs(best))) <= FINAL_DOUBT)
+    steady = bool(best and history.tally(trial).rules_out_luck(len(history.runs(best))))
     cured = bool(cure) and (steady or best is None)
     experiment = Experiment(
         history.times_seen(trial),

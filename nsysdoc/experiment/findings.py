@@ -189,6 +189,5 @@ class FaultFindings:
             yield f"it still happens with every flag off but {', '.join(self._names(fault.fewest_flags))}"
         cures: list[tuple[str, Changes]] = [("it goes away", fault.cure), ("it also goes away", fault.other_cure)]
         yield from (f"{word} with this change: {changes.describe(cure)}" for word, cure in cures if cure)
-        failed, total = history.rate(self._trial)
-        if 0 < failed < total:
-            yield f"it comes and goes: {failed} of {total} runs failed"
+        if (rate := history.rate(self._trial)).comes_and_goes:
+            yield f"it comes and goes: {rate.failed} of {rate.total} runs failed"

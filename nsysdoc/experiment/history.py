@@ -7,7 +7,7 @@ from msgspec.structs import replace
 
 from nsysdoc.config import Settings
 from nsysdoc.experiment import claims
-from nsysdoc.experiment.luck import FINAL_DOUBT, Tally
+from nsysdoc.experiment.luck import Tally
 from nsysdoc.experiment.outcome import command_of, control_of, is_nsys_doing, outcome
 from nsysdoc.faults.core import catalog
 from nsysdoc.faults.core.evidence import Evidence
@@ -82,12 +82,13 @@ class History:
     @cached_property
     def subject(self) -> Trial:
         """The run of the user's own command that the verdict is about: one that failed, if any did."""
-        runs = self.runs(self.record.trials[0].plan)
-        first = runs[0] if runs else next((t for t in self.record.trials if t.cut_short), self.record.trials[0])
+        trials = self.record.trials
+        runs = self.runs(trials[0].plan) or [next((trial for trial in trials if trial.cut_short), trials[0])]
+        first = runs[0]
         if first.stop_reason and len(runs) > 1 and [run for run in runs if not self.outcome(run).good] == [first]:
             runs = runs[1:]  # it was only slower than the control, and only once: a cold cache or a download
-        failed = (run for run in runs or [first] if self.outcome(run).verdict is not Verdict.HEALTHY)
-        return min(failed, key=lambda run: self.outcome(run).good, default=runs[0] if runs else first)
+        failed = (run for run in runs if self.outcome(run).verdict is not Verdict.HEALTHY)
+        return min(failed, key=lambda run: self.outcome(run).good, default=runs[0])
 
     @cached_property
     def standstill(self) -> Standstill | None:
@@ -143,11 +144,11 @@ class History:
     def stayed_away(self, fault: Trial) -> bool:
         return any(self.outcome(run).verdict is Verdict.HEALTHY for run in self.runs(fault.plan))
 
-    def rate(self, fault: Trial) -> tuple[int, int]:
-        """Failures and runs of the very same command."""
+    def rate(self, fault: Trial) -> Tally:
+        """Of the very same command."""
         runs = self.runs(fault.plan)
         failed = (not new.good or new == self.outcome(fault) for new in map(self.outcome, runs))
-        return len(runs) if self.cannot_run_again else sum(failed), len(runs)
+        return Tally(len(runs) if self.cannot_run_again else sum(failed), len(runs))
 
     @cached_property
     def cannot_run_again(self) -> bool:
@@ -172,6 +173,7 @@ class History:
         return trial.stall and trial.stall.kind, trial.report and trial.report.state, trial.exit_code, said, lost
 
     def tally(self, fault: Trial) -> Tally:
+        """Of all the commands that have had the fault."""
         failed = total = 0
         for runs in self._runs.values():
             bad = sum(self.shows(run, fault) for run in runs)
@@ -182,7 +184,7 @@ class History:
     def only_under_nsys(self, fault: Trial) -> bool:
         """Whether the program was healthy without nsys, and too often for that to be luck."""
         alone = [self.outcome(run).verdict for run in self.runs(Plan(Purpose.CONTROL))]
-        return set(alone) == {Verdict.HEALTHY} and self.tally(fault).luck(len(alone)) <= FINAL_DOUBT
+        return set(alone) == {Verdict.HEALTHY} and self.tally(fault).rules_out_luck(len(alone))
 
     def is_racy(self, fault: Trial) -> bool:
         verdict, phase = self.outcome(fault)

@@ -8,7 +8,7 @@ MOST_PASSES = 12
 
 
 class Tally(NamedTuple):
-    """The runs of those commands that have had a fault."""
+    """How many runs have had a fault, and of how many."""
 
     failed: int
     total: int
@@ -27,6 +27,9 @@ class Tally(NamedTuple):
             return 0.0 if passes else 1.0
         good, runs = self.total - self.failed, self.total - 1
         return math.prod((good + 1 + done) / (runs + 2 + done) for done in range(passes))
+
+    def rules_out_luck(self, passes: int) -> bool:
+        return self.luck(passes) <= FINAL_DOUBT
 
     def passes_needed(self, doubt: float = FINAL_DOUBT) -> int:
         return next((passes for passes in range(1, MOST_PASSES) if self.luck(passes) <= doubt), MOST_PASSES)

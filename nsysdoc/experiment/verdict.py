@@ -67,9 +67,8 @@ def stuck_groups(standstill: Standstill) -> Iterator[Stuck]:
 def _verdict(history: History, explained: bool) -> tuple[Verdict, str]:
     subject = history.subject
     verdict, summary = history.outcome(subject).verdict, wording.headline(history, subject)
-    failed, total = history.rate(subject)
-    if 0 < failed < total and verdict is not Verdict.HEALTHY:
-        summary += f"; failed {failed} of {total}"
+    if (rate := history.rate(subject)).comes_and_goes and verdict is not Verdict.HEALTHY:
+        summary += f"; failed {rate.failed} of {rate.total}"
     # With no trials to go by, only a time limit that ran out leaves it open whether there is a fault at all.
     unsettled = history.record.source is Source.DIAGNOSE or bool(subject.stall and not subject.stall.proven)
     if not explained and verdict is not Verdict.INCONCLUSIVE and unsettled:
