@@ -15,7 +15,7 @@ limits:
   quiet: 60.0         # nothing moves, and the app sleeps, polls, or waits for something outside
   busy: 60.0          # the app works, or is in one long call; then the session is stopped and the report checked
   verify: 20.0        # the same, when verifying the cure of a fault that comes before the app
-  ready: 60.0         # with --ready: the app is idle, and has not printed it
+  ready: 60.0         # takes the place of quiet for a server, before it is ready and while it owes an answer
   orphans: 4.0        # nsys waits for idle processes that the app left behind
   busy_orphans: 20.0  # the same, for processes that are not idle
   network: 3.0        # the report waits on a connection

@@ -8,6 +8,8 @@ import urllib.request
 import pytest
 from lab import NSYSDOC, PROFILE, free_port, ids, members, wait_until
 
+from nsysdoc.bundle.read import read
+
 pytestmark = pytest.mark.recorded
 NSYS = ["nsys", *PROFILE, "-t", "cuda,nvtx"]
 
@@ -41,9 +43,10 @@ def test_a_server_that_sticks_when_traced(lab, mode, function, when):
 
 def test_a_request_that_an_idle_engine_has_dropped(lab):
     server = lab.server("drops-requests")
-    (lab.cwd / "short.yaml").write_text("limits: {in_step: 4, quiet: 4}")
+    (lab.cwd / "short.yaml").write_text("limits: {in_step: 4, quiet: 4, ready: 10}")
     answer = lab.diagnose(*NSYS, *server, options=[*lab.health, "--config", "short.yaml", "--load", "ask one"])
     assert (answer["verdict"], "do_GET" in [group["function"] for group in answer["stuck"]]) == ("app-problem", True)
+    assert [trial.stop_reason for trial in read(lab.cwd / answer["bundle"]).record.trials] == [None, None]
 
 
 def diagnose_its_end(lab, mode):
@@ -63,7 +66,7 @@ def test_a_server_that_fails_for_the_loss_of_its_engine(lab):
 
 def test_a_load_that_takes_its_time_is_no_hang(lab):
     server = lab.server()
-    (lab.cwd / "short.yaml").write_text("limits: {in_step: 3, quiet: 3}")
+    (lab.cwd / "short.yaml").write_text("limits: {in_step: 3, quiet: 3, ready: 6}")
     answer = lab.diagnose(*NSYS, *server, options=[*lab.health, "--config", "short.yaml", "--load", "sleep 9; ask one"])
     assert answer["verdict"] == "healthy"
 

@@ -178,6 +178,8 @@ class TrialPolicy:
             return None  # a stop before collection has begun gives no report
         if serving and serving.stage is Stage.DONE:
             return Action.STOPPED
-        is_asking = serving and serving.is_asking and serving.unanswered < 2 * setup.settings.limits.quiet
+        limits = setup.settings.limits
+        called_stuck_after = max(limits.in_step, limits.quiet, limits.ready)  # a stop must not come just before that
+        is_asking = serving and serving.is_asking and serving.unanswered < 2 * called_stuck_after
         on_its_way = serving and (is_asking or reason in (StopReason.BUSY, StopReason.WORKING))
         return None if setup.observe or not reason or on_its_way else Action.STOPPED
