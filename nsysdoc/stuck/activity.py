@@ -50,6 +50,15 @@ class SeenThread:
     def woke(self) -> bool:
         return self.before is not None and self.now.switches != self.before.switches
 
+    @property
+    def has_rested(self) -> bool:
+        """At one of the two looks."""
+        return any(_rests(one) for one in (self.now, self.before) if one)
+
+    @property
+    def runs_users_work(self) -> bool:
+        return bool(self.own_frames) or self.stands_in(known().errand_places)
+
     @cached_property
     def own_frames(self) -> list[Frame]:
         return [frame for frame in self.now.frames if frame.origin is Origin.OWN]
@@ -115,7 +124,7 @@ class SeenThread:
         if wait in _ON_A_FUTEX or (wait is Wait.UNKNOWN and (inner or _takes_lock(thread))):
             return self._blocked(inner)
         held = any(other.holds_gil and other.tid != thread.tid for other in self.process.threads)
-        if wait is Wait.TIMER and 0 < thread.timeout < _GIL_TURN and held:
+        if _wants_gil(thread) and held:
             return Doing(Activity.WAITING, "the GIL")
         # To give an event so many seconds is the usual way to sleep.
         waits = inner in ("queue", "join") and _in_module(thread, "")
@@ -162,6 +171,17 @@ def engine_part(thread: Thread, part: str) -> bool:
 
 def in_rendezvous(thread: Thread) -> bool:
     return bool(first_of(known().rendezvous, (frame.function for frame in _inside(thread))))
+
+
+def _wants_gil(thread: Thread) -> bool:
+    return thread.wait is Wait.TIMER and 0 < thread.timeout < _GIL_TURN
+
+
+def _rests(thread: Thread) -> bool:
+    """The kernel's word and the stack are read a moment apart, so it may show in only one of them."""
+    top = [frame.function for frame in thread.frames[:1] if frame.origin is Origin.PYTHON]
+    in_a_wait = any(first_of(words, top) for words in known().inner_waits.values())
+    return in_a_wait or not (thread.wait in (Wait.RUNNING, Wait.DISK) or _wants_gil(thread))
 
 
 def _inside(thread: Thread) -> tuple[Frame, ...]:

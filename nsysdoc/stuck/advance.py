@@ -34,16 +34,32 @@ def advances(thread: SeenThread, job: JobThreads) -> bool:
 
 def works_hard(thread: SeenThread, job: JobThreads) -> bool:
     """More than a thread does that only logs or keeps a connection alive."""
-    now, before, activity = thread.now, thread.before or thread.now, thread.doing.activity
-    if activity is Activity.IDLE or first_of(known().background_threads, [now.name] * (not thread.is_main)):
+    is_background = first_of(known().background_threads, [thread.now.name] * (not thread.is_main))
+    if thread.doing.activity is Activity.IDLE or is_background:
         return False
-    if _io(now, before) + _traffic(thread, job) > DATA_RATE * thread.seconds:
-        return True
-    if activity in (Activity.GPU, Activity.COLLECTIVE, Activity.RUNNING) or thread.doing.is_native:
-        counted = bool(job.before.nccl and job.now.nccl and job.before.nccl != job.now.nccl)
-        may_use_gpu = thread.is_main or thread.hot
-        if may_use_gpu and (counted or state_for(job.now.gpus, thread.process) is GpuState.WORKS):
-            return True
+    return _moves_data(thread, job) or _keeps_gpu_at_work(thread, job) or _computes(thread)
+
+
+def may_do_a_chore(thread: SeenThread, job: JobThreads) -> bool:
+    """A library's own thread that computes between two rests may serve the program, or only collect its garbage."""
+    of_a_library = bool(thread.now.frames) and not (thread.is_main or thread.runs_users_work)
+    return of_a_library and thread.has_rested and not (_moves_data(thread, job) or _keeps_gpu_at_work(thread, job))
+
+
+def _moves_data(thread: SeenThread, job: JobThreads) -> bool:
+    return _io(thread.now, thread.before or thread.now) + _traffic(thread, job) > DATA_RATE * thread.seconds
+
+
+def _keeps_gpu_at_work(thread: SeenThread, job: JobThreads) -> bool:
+    in_a_call = thread.doing.activity in (Activity.GPU, Activity.COLLECTIVE, Activity.RUNNING) or thread.doing.is_native
+    if not (in_a_call and (thread.is_main or thread.hot)):
+        return False
+    counted = bool(job.before.nccl and job.now.nccl and job.before.nccl != job.now.nccl)
+    return counted or state_for(job.now.gpus, thread.process) is GpuState.WORKS
+
+
+def _computes(thread: SeenThread) -> bool:
+    now, before = thread.now, thread.before or thread.now
     fills_memory = now.faults - before.faults > FAULT_RATE * thread.seconds + REFAULTS
     return thread.hot and (fills_memory or _stack_changed(now, before))
 

@@ -128,11 +128,13 @@ class ProgressTracker:
             return old
         passed, self._passed, self._recent = self._passed, [], around
         advancing = any(path.end is End.ADVANCES for path in paths.values())
+        # What may be a chore ends a standstill, so that no job is ended for relying on it. It proves no health.
+        moving = advancing and not held and not any(path.by_a_chore for path in paths.values())
         in_a_row = bool(previous.look and previous.look.number + len(passed) + 1 == sample.look.number)
         moved_at, moved_after, still = old.moved_at, old.moved_after, None
         may_end, self._may_end = self._may_end, None
         if advancing and not held:
-            if in_a_row:  # so that thinning a recording can never make progress appear
+            if moving and in_a_row:  # so that thinning a recording can never make progress appear
                 self._moved, moved_at, moved_after = [*around, *passed], sample.at, previous.at
         elif paths and (sample.look.whole or not held):
             lasts = bool(old.still and (self._held & held.keys() or not (held or self._held)))
@@ -149,7 +151,7 @@ class ProgressTracker:
             still = Still(first, waits, kept, until_now or end, alone=not advancing)
             if (in_a_row or may_end) and still.looks >= MIN_LOOKS and not end.is_hang:
                 self._may_end = end
-        self._progress = Progress(moved_at, moved_after, advancing and not held, still, waits, paths)
+        self._progress = Progress(moved_at, moved_after, moving, still, waits, paths)
         return self._progress
 
 

@@ -9,7 +9,7 @@ from nsysdoc.model.process import Role, has_signal
 from nsysdoc.model.stacks import Activity, ChannelKind
 from nsysdoc.model.terms import Term, Wait
 from nsysdoc.stuck.activity import SeenThread, in_rendezvous
-from nsysdoc.stuck.advance import advances, works_hard
+from nsysdoc.stuck.advance import advances, may_do_a_chore, works_hard
 from nsysdoc.stuck.collectives import missing_ranks
 from nsysdoc.stuck.gpus import GpuState, state_for
 from nsysdoc.stuck.leads import JobThreads
@@ -60,6 +60,7 @@ class Awaited(NamedTuple):
 class Path(NamedTuple):
     end: End
     threads: dict[SeenThread, bool]  # the lead first; and whether each is known to be waited for
+    by_a_chore: bool = False  # what advances at its end may be of no use to the lead
 
 
 class Waits:
@@ -71,14 +72,19 @@ class Waits:
     def follow(self, lead: SeenThread) -> Path:
         reached, queue = {lead: True}, [lead]
         ends: list[End] = []
+        chore = None
         for thread in queue:
             if (advances if reached[thread] else works_hard)(thread, self.job):
-                return Path(End.ADVANCES, {lead: True, thread: reached[thread]})
+                if reached[thread] or not may_do_a_chore(thread, self.job):
+                    return Path(End.ADVANCES, {lead: True, thread: reached[thread]})
+                chore = Path(End.ADVANCES, {lead: True, thread: False}, by_a_chore=True)
             awaited = self.awaited_by(thread)
             ends += awaited.ends
             for other in (other for other in (*awaited.certain, *awaited.possible) if other not in reached):
                 reached[other] = reached[thread] and other in awaited.certain
                 queue.append(other)
+        if chore:
+            return chore
         owes = lead.doing.activity is Activity.IDLE and len(reached) > 1
         if owes or lead.in_step or any(t.doing.activity in (Activity.LOCK, Activity.STOPPED) for t in reached):
             ends = [end for end in ends if end is not End.IDLE]
@@ -168,7 +174,7 @@ class Waits:
             if not other.is_main and first_of(known().background_threads, [other.now.name]):
                 continue
             is_foreign = not other.process.is_python and (other.is_main or other.now.wait is Wait.TIMER)
-            has_errand = other.own_frames or is_foreign or other.stands_in(known().errand_places) or _is_timer(other)
+            has_errand = other.runs_users_work or is_foreign or _is_timer(other)
             rests = activity is Activity.SLEEPING and not other.is_main
             # One that keeps waking does not hold a lock throughout; and a rank that got further has the same chores.
             is_chore = rests and (

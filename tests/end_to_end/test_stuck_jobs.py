@@ -65,6 +65,14 @@ def test_cannot_be_told(lab, name):
     assert (answer["verdict"], "main.py" in [one["file"] for one in answer["stuck"]]) == ("inconclusive", True)
 
 
+@pytest.mark.parametrize(
+    ("work", "verdict"), [("collect_garbage", "inconclusive"), ("decode", "healthy")], ids=["chore", "steady"]
+)
+def test_a_librarys_thread_beside_a_waiting_lead(lab, work, verdict):
+    source = f"    threading.Thread(target=peers.{work}).start(); queue.Queue().get()"
+    assert lab.attach(running(lab, job(lab, source)).pid, "--observe", "6")["verdict"] == verdict
+
+
 def test_attach_by_one_rank_sees_the_whole_job_and_each_nsys(lab):
     argv = job(lab, SKIPS, 3)
     (lab.cwd / "wrap.py").write_text(

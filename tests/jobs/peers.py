@@ -1,10 +1,12 @@
 """A package that stands in for a GPU library. `python -m peers N SCRIPT` starts N ranks of a script."""
 
 import ctypes
+import gc
 import mmap
 import os
 import subprocess
 import sys
+import threading
 from pathlib import Path
 
 native = ctypes.CDLL(str(Path(__file__).with_name("libpeers.so")))
@@ -28,6 +30,22 @@ def all_reduce():
 
 def begun():
     Path("../started").touch()
+
+
+def collect_garbage():
+    """As a thread of Ray's does while a task is pending, but often enough for every watch to catch it."""
+    heap = [[] for _ in range(2_000_000)]
+    while heap:
+        begun()
+        threading.Event().wait(0.2)
+        gc.collect(), gc.collect(), gc.collect()
+
+
+def decode():
+    begun()
+    while True:
+        sum(range(100_000))
+        max(range(100_000))
 
 
 if __name__ == "__main__":

@@ -144,3 +144,11 @@ def test_an_advance_across_a_failed_reading_counts_live_and_in_the_thinned_recor
     live, again = ProgressTracker(), ProgressTracker()
     assert [live.see(one) for one in looks][-1].moved_at == moved_at
     assert [again.see(one) for one in looks if one.number in live.relied_on][-1].moved_at == moved_at
+
+
+def test_a_librarys_chore_is_no_progress_and_yet_ends_a_standstill():
+    samples = replay.record_of("a-librarys-thread-beside-a-waiting-lead-chore").trials[0].recording.samples
+    seen = list(map(ProgressTracker().see, samples))
+    chores = [one for one in seen if any(path.by_a_chore for path in one.paths.values())]
+    assert {(one.moving, one.still) for one in chores} == {(False, None)}
+    assert seen[-1].moved_at is None
