@@ -38,6 +38,11 @@ class SeenThread:
         return self.now.tid == self.process.pid
 
     @property
+    def is_background(self) -> bool:
+        """By its name, it only logs or keeps a connection alive."""
+        return not self.is_main and bool(first_of(known().background_threads, [self.now.name]))
+
+    @property
     def hot(self) -> bool:
         """On loaded cores a thread can want the CPU all the time, and get little of it or none."""
         now, before = self.now, self.before

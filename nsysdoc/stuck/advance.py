@@ -34,8 +34,7 @@ def advances(thread: SeenThread, job: JobThreads) -> bool:
 
 def works_hard(thread: SeenThread, job: JobThreads) -> bool:
     """More than a thread does that only logs or keeps a connection alive."""
-    is_background = first_of(known().background_threads, [thread.now.name] * (not thread.is_main))
-    if thread.doing.activity is Activity.IDLE or is_background:
+    if thread.doing.activity is Activity.IDLE or thread.is_background:
         return False
     return _moves_data(thread, job) or _keeps_gpu_at_work(thread, job) or _computes(thread)
 

@@ -13,7 +13,7 @@ from nsysdoc.stuck.advance import advances, may_do_a_chore, works_hard
 from nsysdoc.stuck.collectives import missing_ranks
 from nsysdoc.stuck.gpus import GpuState, state_for
 from nsysdoc.stuck.leads import JobThreads
-from nsysdoc.stuck.names import first_of, is_daemon, known
+from nsysdoc.stuck.names import is_daemon
 
 CLOSED_WAITS = (Wait.LOCK, Wait.CHILD, Wait.PIPE, Wait.GONE)  # only the job itself can end these
 LONG_TIMEOUT = 10.0  # a wait with a shorter one is a loop that asks again
@@ -169,19 +169,17 @@ class Waits:
         job, found = self.job, []
         for other in (one for pid in pids or [waiter.process.pid] for one in job.of_process.get(pid, ())):
             activity = other.doing.activity
-            if other is waiter or activity is Activity.IDLE or is_daemon(other.process):
-                continue
-            if not other.is_main and first_of(known().background_threads, [other.now.name]):
+            if other is waiter or activity is Activity.IDLE or is_daemon(other.process) or other.is_background:
                 continue
             is_foreign = not other.process.is_python and (other.is_main or other.now.wait is Wait.TIMER)
             has_errand = other.runs_users_work or is_foreign or _is_timer(other)
             rests = activity is Activity.SLEEPING and not other.is_main
-            # One that keeps waking does not hold a lock throughout; and a rank that got further has the same chores.
-            is_chore = rests and (
+            # One that keeps waking does not hold a lock throughout; and a rank that got further has the same sleeper.
+            is_bystander = rests and (
                 (waiter.doing.activity is Activity.LOCK and other.now.tid in self._woken)
                 or self._has_twin(other, waiter)
             )
-            if other.hot or works_hard(other, job) or other in job.main_leads or (has_errand and not is_chore):
+            if other.hot or works_hard(other, job) or other in job.main_leads or (has_errand and not is_bystander):
                 found.append(other)
         return found
 
