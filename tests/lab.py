@@ -248,6 +248,15 @@ class Lab:
         assert process.poll() is None, text
         return process
 
+    def is_generating(self):
+        """The agent of a `profile` has begun the report."""
+        logs = Path("/tmp").glob("nsysdoc-*/trials/01/nvlogs/*.log")
+        try:
+            texts = (log.read_text(errors="replace") for log in logs)
+            return any(str(self.cwd) in text and "->Generation" in text for text in texts)
+        except OSError:
+            return False
+
     def has_started(self, _process):
         return (self.root / "started").exists()
 

@@ -61,12 +61,15 @@ def exit_code(trial: Trial) -> int:
 def is_troubled(trial: Trial) -> bool:
     report = trial.report
     unsound = bool(report and (report.state is not ReportState.GOOD or not report.complete))
-    # Without a session, as after a usage error or a listing, nsys has said all there is to say.
-    had_session = trial.app_started or bool(trial.log.milestones[1:] or trial.log.errors)
     unserved = trial.serving and trial.serving.failure
     complaints = trial.stall or trial.log.exec_error or trial.log.importer_said or unserved or trial.death
     stood_still = trial.cut_short and trial.standstill
-    return bool(complaints or stood_still or has_crashed(trial)) or (had_session and unsound)
+    return bool(complaints or stood_still or has_crashed(trial)) or (_had_session(trial) and unsound)
+
+
+def _had_session(trial: Trial) -> bool:
+    """Without one, as after a usage error or a listing, nsys has said all there is to say."""
+    return trial.app_started or bool(trial.log.milestones[1:] or trial.log.errors)
 
 
 def has_news(record: Record, settings: Settings) -> bool:
@@ -122,7 +125,8 @@ def _watch(
         trial = replace(trial, exit_code=0)
     failed = bool(trial.stall or trial.exit_code or is_false_start(trial))
     not_begun = failed and _may_start_again(trial, job)
-    if ending and guard.relay.called_off and _came_to_nothing(trial, report()):
+    explainable = trial.app_started or (trial.cut_short and _had_session(trial))
+    if ending and (guard.relay.called_off or not explainable) and _came_to_nothing(trial, report()):
         return _called_off(job, trial, ending.number, watching), False
     watching.front.settle(exit_code(replace(trial, report=report())))
     if served:
@@ -187,7 +191,8 @@ def _called_off(job: Job, trial: Trial, number: int, watching: Watching) -> Tria
     watching.front.settle(128 + number)
     job.kill()
     job.remove_leftovers(job.sessions.values(), keep_reports=False)
-    watching.say(f"{signal_name(number)} came before your program had begun, so there is no report")
+    when = f", {trial.phase.when}" if trial.phase.before_app else ""
+    watching.say(f"{signal_name(number)} came before your program had begun{when}, so there is no report")
     return replace(trial, exit_code=128 + number, report=None)
 
 

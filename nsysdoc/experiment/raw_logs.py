@@ -17,7 +17,7 @@ def explain_logs(logs: Sequence[LogReader]) -> Answer:
     """The logs may be those of several runs. The verdict is that of the first one that went wrong."""
     clis = sorted((log for log in logs if log.is_of_cli), key=lambda log: log.clock[0])
     if not clis:
-        advice = "Ask for the whole log folder. The CLI's log is the one with the lowest process id."
+        advice = "Ask for the whole log folder. The CLI's log is the one that begins first."
         finding = Finding("no-cli-log", "Only the CLI's log has the milestones", Confidence.CONFIRMED, (), advice)
         return Answer(
             Verdict.INCONCLUSIVE, None, "none of these logs is that of the nsys CLI", (finding, *_harmless(logs))

@@ -100,15 +100,26 @@ def session_of(sample: Sample) -> str:
     return next(filter(None, [*names, *(f"profile-{cli.pid}" for cli in sample.having(Role.CLI))]), "")
 
 
-def primary(sample: Sample, app_pid: int | None) -> Process | None:
-    """The app's own first process, unless that is over, whatever became of its threads and children."""
-    apps = [app for app in sample.having(Role.APP) if app.state != "Z"]
+def first_process(sample: Sample, app_pid: int | None) -> Process | None:
+    """The one that nsys has started, while any of its threads lives."""
+    apps = sample.living(Role.APP)
     if app_pid is not None:
         return next((app for app in apps if app.pid == app_pid), None)
-    launchers = {launcher.pid for launcher in sample.having(Role.LAUNCHER)}
-    tee = min((tee.pid for tee in sample.having(Role.TEE)), default=None)
     # The launcher forks the app, then the tee. Any later child of it is an adopted orphan.
-    return next((app for app in apps if app.ppid in launchers and (tee is None or app.pid < tee)), None)
+    launchers, tees = {launcher.pid for launcher in sample.having(Role.LAUNCHER)}, sample.having(Role.TEE)
+    children = (app for app in apps if app.ppid in launchers)
+    return next((app for app in children if all(_is_between(app.ppid, app.pid, tee.pid) for tee in tees)), None)
+
+
+def primary(sample: Sample, app_pid: int | None) -> Process | None:
+    """The app's first process, unless its main thread has ended, whatever became of other threads and children."""
+    first = first_process(sample, app_pid)
+    return first if first and first.state != "Z" else None
+
+
+def _is_between(earlier: int, pid: int, later: int) -> bool:
+    """In the order in which process ids are given out. After the highest, they start again from a low one."""
+    return (pid < earlier, pid) < (later < earlier, later)
 
 
 def phase_without_log(sample: Sample) -> Phase:

@@ -58,7 +58,7 @@ class LogReader:
         self.steps = 0
         self.records = 0
         self.pid: int | None = None
-        self._talks_to_agent = False
+        self.talks_to_agent = False  # as only a CLI does
         self.is_agent = False
         self.cut_off = False  # it ends in mid-line
         self.launcher_done = False
@@ -89,9 +89,7 @@ class LogReader:
     @property
     def is_of_cli(self) -> bool:
         """The agent is the same program, and its log begins in the same way."""
-        return self.phase is not None and (
-            self._talks_to_agent or (Phase.PREFLIGHT in self.marks and not self.is_agent)
-        )
+        return self.phase is not None and (self.talks_to_agent or (Phase.PREFLIGHT in self.marks and not self.is_agent))
 
     def facts(self) -> LogFacts:
         return LogFacts(
@@ -137,7 +135,7 @@ class LogReader:
             self._version = version_in(text)
             self._reach(Phase.PREFLIGHT)
         elif logger == "quadd_agent_api":
-            self._talks_to_agent |= self.phase is Phase.PREFLIGHT and text.startswith("Create local AgentAPI")
+            self.talks_to_agent |= self.phase is Phase.PREFLIGHT and text.startswith("Create local AgentAPI")
             for phase, starts in _AGENT_API.items():
                 if text.startswith(starts):
                     self._reach(phase)
@@ -150,7 +148,7 @@ class LogReader:
             self.launcher_done |= text.startswith("Intermediate process exited: 0")
 
     def _reach(self, phase: Phase) -> None:
-        self._talks_to_agent |= phase not in (Phase.PREFLIGHT, Phase.APP_LAUNCH)  # the app connects to the agent too
+        self.talks_to_agent |= phase not in (Phase.PREFLIGHT, Phase.APP_LAUNCH)  # the app connects to the agent too
         if phase is not self.phase:
             self.phase = phase
             self.marks.setdefault(phase, (self.clock[1] - self.clock[0]) % 86400)

@@ -98,18 +98,19 @@ class NvlogProbe:
 
     def _find_logs(self, folder: Path, before: Sample) -> None:
         clis = {cli.pid: cli.session for cli in before.having(Role.CLI) if cli.session not in self._logs}
-        unseen = self._own_session and not clis and not self._logs  # a CLI may be gone before it was ever sampled
-        for path in sorted(folder.iterdir()) if clis or unseen else ():
+        for path in folder.iterdir() if clis else ():
             if (pid := _pid_of(path)) in clis:
                 self._logs.setdefault(clis[pid], _Followed(path))
-            elif unseen and _is_of_cli(path):
-                self._logs.setdefault(self._own_session, _Followed(path))
+        unseen = self._own_session and not clis and not self._logs  # a CLI may be gone before it was ever sampled
+        if unseen and (log := _first_of_a_cli(folder)):
+            self._logs[self._own_session] = log
 
 
 def _pid_of(path: Path) -> int:
     return int(re.sub(r"\D", "", path.name) or 0)
 
 
-def _is_of_cli(path: Path) -> bool:
-    with path.open("rb") as file:
-        return b"]:Create local AgentAPI" in file.read(1 << 18)
+def _first_of_a_cli(folder: Path) -> _Followed | None:
+    """The program may run nsys too. Process ids come round again, so only the clock tells which log is the first."""
+    of_clis = [log for log in map(_Followed, folder.iterdir()) if log.catch_up().talks_to_agent]
+    return min(of_clis, key=lambda log: log.reader.clock[0], default=None)

@@ -72,7 +72,9 @@ class Tree:
         placed = stats.keys() | self._strangers | {0}
         self._strangers |= {pid for pid, stat in stats.items() if pid not in ours and stat.ppid in placed}
         self._ours = ours
-        return dict(sorted(((pid, stats[pid]) for pid in ours - {self._keeper}), key=lambda e: (e[1].started, e[0])))
+        found = {pid: stats[pid] for pid in ours - {self._keeper}}
+        # Start times come in ticks, and a child's id is lower than its parent's once the ids have come round.
+        return {pid: found[pid] for pid in sorted(found, key=lambda pid: (found[pid].started, _depth(pid, found), pid))}
 
     def _cli_served(self, agent: tuple[str, ...]) -> int:
         """An agent leaves its CLI's tree within moments, so it is known by the name of its session."""
@@ -104,6 +106,14 @@ class Tree:
         if role is Role.AGENT and not (self.sole_session or own or inherited or (old and old.session)):
             own = self._cli_served(argv)
         return role, argv, self.sole_session or own or inherited or (old.session if old else NO_SESSION)
+
+
+def _depth(pid: int, stats: Mapping[int, proc.Stat]) -> int:
+    """How many of its forebears started in the same tick."""
+    depth, stat = 0, stats[pid]
+    while (parent := stats.get(stat.ppid)) and parent.started == stat.started and depth < len(stats):
+        depth, stat = depth + 1, parent
+    return depth
 
 
 def _whole_name(name: str, argv: tuple[str, ...]) -> str:

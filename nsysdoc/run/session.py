@@ -77,6 +77,11 @@ class NsysSession:
         return None if self.view.phase.before_app else layout.primary(self.view, self.log.app_pid)
 
     @property
+    def signal_target(self) -> Process | None:
+        """Whom nsys would pass a signal on to: the first process, even if only its other threads are left."""
+        return None if self.view.phase.before_app else layout.first_process(self.view, self.log.app_pid)
+
+    @property
     def has_data(self) -> bool:
         return self.state is State.OPEN and self._signs.has_data
 

@@ -89,11 +89,12 @@ class SignalRelay:
 
     def _pass_on(self, number: int, status: Status) -> bool:
         sessions = self._job.open_sessions
-        running = [one for one in sessions if one.program and (self.abandoned or not flags.lingers(one.call.command))]
+        running = [one for one in sessions if one.signal_target and (self.abandoned or _ends_with_program(one))]
         writing = [one for one in sessions if one not in running and _is_writing(one)]
         self._to_programs(number, running)
         for one in sessions:
-            if one in running or one in writing or (self.abandoned and not one.view.phase.before_app):
+            # Once the program has begun, nsys needs the signal only if it would collect on without the program.
+            if one in writing or (not one.view.phase.before_app and (self.abandoned or _ends_with_program(one))):
                 continue
             if one is self._job.own:
                 self._job.keeper.signal(number)
@@ -111,7 +112,7 @@ class SignalRelay:
         for process in job.sample.having(Role.APP):
             if process.session == NO_SESSION and group_of(process.pid) == job.keeper.child:
                 job.tree.signal(process.pid, number)
-        for program in filter(None, (one.program for one in sessions)):
+        for program in filter(None, (one.signal_target for one in sessions)):
             job.tree.signal(program.pid, number, group=True)
 
     def _while_writing(self, number: int, status: Status) -> bool:
@@ -147,7 +148,11 @@ def skip_symbols(job: Job, stall: Stall) -> bool:
     return True
 
 
+def _ends_with_program(session: NsysSession) -> bool:
+    return not flags.lingers(session.call.command)
+
+
 def _is_writing(session: NsysSession) -> bool:
     view = session.view
-    about_to = view.phase.in_app and not view.living(Role.APP) and not flags.lingers(session.call.command)
+    about_to = view.phase.in_app and not view.living(Role.APP) and _ends_with_program(session)
     return session.is_saving or view.phase is Phase.REPORT or about_to

@@ -21,15 +21,6 @@ def on_terminal(lab, *words):
     return pexpect.spawn(NSYSDOC[0], [*NSYSDOC[1:], *PROFILE, *words], cwd=lab.cwd, env=lab.env, timeout=90)
 
 
-def generating(lab):
-    """The agent has begun the report."""
-    logs = Path("/tmp").glob("nsysdoc-*/trials/01/nvlogs/*.log")
-    try:
-        return any(str(lab.cwd) in (text := log.read_text(errors="replace")) and "->Generation" in text for log in logs)
-    except OSError:
-        return False
-
-
 def test_all_is_well_so_it_adds_nothing(lab):
     lab.app("import sys; print(sys.stdin.read().upper(), sys.argv[1:]); print('oops', file=sys.stderr); sys.exit(7)")
     ran = lab.nsysdoc(*PROFILE, "-tcuda", "--output", "mine", "python", "main.py", "--timeout", "-h", stdin="in")
@@ -84,7 +75,7 @@ def test_ctrl_c_while_the_report_is_written(lab, presses):
     wait_until((lab.root / "started").exists)
     agent = next(process for process in lab.strays() if "--start-agent" in process.cmdline())
     child.sendintr()
-    wait_until(lambda: generating(lab))
+    wait_until(lab.is_generating)
     agent.suspend()  # holds the report still, for as long as the test needs
     child.sendintr()
     child.expect("Ctrl-C again to give up")

@@ -29,3 +29,11 @@ def test_a_fork_that_becomes_a_program_of_the_same_name_gets_its_own_arguments()
         shell.stdin.write(b"go\n")
         shell.stdout.readline()
         assert tree.processes(Phase.APP_RUN)[fork].argv[2] == "echo up; read line"
+
+
+def test_a_parent_comes_before_a_child_of_the_same_tick_that_has_a_lower_id(monkeypatch):
+    parents = {300: 32767, 32766: 1, 32767: 32766}
+    monkeypatch.setattr(proc, "pids", lambda: set(parents))
+    monkeypatch.setattr(proc, "argv", lambda pid: ("sh",))
+    monkeypatch.setattr(proc, "stat", lambda pid: proc.Stat("sh", "S", parents[pid], 0.0, 1, 5.0, 0, None, False))
+    assert list(Tree([32766]).processes(Phase.APP_RUN)) == [32766, 32767, 300]
