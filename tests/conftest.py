@@ -31,6 +31,10 @@ def pytest_configure():
     gc.set_threshold(50_000)  # the recordings are many objects, and stay
 
 
+def pytest_sessionfinish():
+    gc.freeze()  # or pytest and Python would each go through all of them again as they end
+
+
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
     for item in items:

@@ -3,16 +3,26 @@
 It is for the commands that only read files. Those that start or watch a job are run as users run them.
 """
 
+import contextlib
 import gc
+import io
 import multiprocessing
 import os
 import sys
 import tempfile
 
-import nsysdoc.cli.app
+import nsysdoc.api
+import nsysdoc.cli.present
 import nsysdoc.commands.analyze
 import nsysdoc.commands.explain  # noqa: F401
 from nsysdoc.__main__ import main
+from nsysdoc.cli.app import app
+from nsysdoc.faults.core.catalog import families
+
+# These two import more, which each fork would otherwise do anew.
+with contextlib.redirect_stdout(io.StringIO()):
+    app(["explain", "--help"], standalone_mode=False)
+families()
 
 
 def _as_command(words, files):

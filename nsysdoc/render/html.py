@@ -1,5 +1,6 @@
 """Pages that are one file each, with no script and no network."""
 
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -18,11 +19,16 @@ from nsysdoc.version import __version__
 MAX_LANES = 14
 
 
-def render(template: str, **values: Any) -> str:
+@cache
+def _templates() -> jinja2.Environment:
     loader = jinja2.FileSystemLoader(Path(__file__).with_name("templates"))
     environment = jinja2.Environment(loader=loader, autoescape=True, trim_blocks=True, lstrip_blocks=True)
     environment.filters["for_people"] = for_people
-    return lines(environment.get_template(template).render(version=__version__, **values))
+    return environment
+
+
+def render(template: str, **values: Any) -> str:
+    return lines(_templates().get_template(template).render(version=__version__, **values))
 
 
 def bundle_report(record: Record, answer: Answer) -> str:

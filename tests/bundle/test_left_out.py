@@ -92,7 +92,7 @@ def test_no_file_holds_what_was_printed_around_a_traceback(tmp_path_factory, pri
     assert (written.safe, diagnose(read(written.path).record, SETTINGS).verdict) == (True, "app-problem")
 
 
-@pytest.mark.xdist_group("recordings")
+@pytest.mark.thorough
 @pytest.mark.parametrize("name", replay.names())
 def test_leaving_the_output_out_changes_no_answer(name):
     record = replay.record_of(name)

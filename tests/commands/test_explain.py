@@ -29,7 +29,7 @@ def manual_logs(lab):
 
 
 def repacked(path, files):
-    with tarfile.open(path, "w:gz") as archive:
+    with tarfile.open(path, "w:gz", compresslevel=1) as archive:
         for name, data in files.items():
             member = tarfile.TarInfo(name)
             member.size = len(data)
@@ -147,15 +147,18 @@ def leaves(value, path=()):
 
 
 @settings(max_examples=300)
-@given(data=st.data())
-def test_any_tampered_record_gives_an_answer_or_a_clear_error(tmp_path, data):
+@given(
+    place=st.sampled_from(leaves(json.loads(members(SAMPLE)["record.json"]))),
+    value=st.sampled_from([None, 0, -1, 10**18, 1e308, "", "{x}", [], {}, True]),
+)
+def test_any_tampered_record_gives_an_answer_or_a_clear_error(tmp_path, place, value):
     files = members(SAMPLE)
     record = json.loads(files["record.json"])
-    *parents, key = data.draw(st.sampled_from(leaves(record)))
+    *parents, key = place
     holder = record
     for parent in parents:
         holder = holder[parent]
-    holder[key] = data.draw(st.sampled_from([None, 0, -1, 10**18, 1e308, "", "{x}", [], {}, True]))
+    holder[key] = value
     path = repacked(
         tmp_path / "b.tar.gz", {"manifest.json": files["manifest.json"], "record.json": json.dumps(record).encode()}
     )

@@ -47,8 +47,9 @@ def test_the_answer_follows_from_the_recording_alone(name):
         "cut_short": False,
     }
     record = replace(record, trials=tuple(replayed(replace(trial, **forgotten)) for trial in record.trials))
-    assert replay.gist(answer_to(record)) == replay.expected(name)
-    assert markdown.post(record, diagnose(record, default_settings())).startswith("# ")
+    answer = diagnose(record, default_settings())
+    assert replay.gist(json.loads(dumps(answer))) == replay.expected(name)
+    assert markdown.post(record, answer).startswith("# ")
 
 
 def test_a_recording_makes_a_page():
@@ -76,7 +77,7 @@ def own_flags(answer):
     return re.findall(r" (-[-\w]+)", (answer["fix"] or {}).get("command", "").partition(" python")[0])
 
 
-@pytest.mark.xdist_group("recordings")
+@pytest.mark.thorough
 @pytest.mark.parametrize("name", replay.names())
 def test_ordinary_values_of_variables_change_no_answer(name):
     """Each word of the answer and of nsys's messages is made the value of a variable, and so is to be masked."""
