@@ -248,6 +248,13 @@ class Lab:
         assert process.poll() is None, text
         return process
 
+    def printed(self):
+        """All that a run of `start_until` has printed so far."""
+        return (self.root / "printed").read_text()
+
+    def agent(self):
+        return next(process for process in self.strays() if "--start-agent" in process.cmdline())
+
     def is_generating(self):
         """The agent of a `profile` has begun the report."""
         logs = Path("/tmp").glob("nsysdoc-*/trials/01/nvlogs/*.log")

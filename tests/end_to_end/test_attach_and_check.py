@@ -45,7 +45,7 @@ def test_attach_to_a_healthy_run_then_to_its_stray_agent(lab):
     nsys = lab.start_until(["nsys", *PROFILE, "python", "main.py"], lab.has_started)
     ran = lab.nsysdoc("attach", nsys.pid)
     assert (ran.code, ran.out.splitlines()[0][2:]) == (0, "no sign of a hang: it was still working")
-    agent = next(process for process in lab.strays() if "--start-agent" in process.cmdline())
+    agent = lab.agent()
     nsys.kill()
     nsys.wait()
     listing = lab.nsysdoc("attach", "--json", "4194000")

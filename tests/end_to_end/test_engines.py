@@ -83,6 +83,6 @@ def test_a_worker_that_is_killed_is_named_and_the_load_is_not_blamed(lab):
     )
     scheduler.kill()
     running.wait(200)
-    printed = (lab.root / "printed").read_text()
+    printed = lab.printed()
     assert "✗ your server has lost a process: sglang::scheduler" in printed
     assert "The load command" not in printed

@@ -15,10 +15,6 @@ GUARDS = {"profile": [*PROFILE, "-t", "nvtx", "-o", "r"], "watch": ["watch", "--
 LIGHT = ["nsys", *PROFILE, "-t", "nvtx"]
 
 
-def printed(lab):
-    return (lab.root / "printed").read_text()
-
-
 @pytest.mark.parametrize("frames", ["-fomit-frame-pointer", "-fno-omit-frame-pointer"])
 def test_native_stacks_are_read_without_breaking_a_wait(lab, frames):
     process = lab.start([lab.build(JOBS / "waits.c", "waits", "-O1", "-fno-inline", frames)])
@@ -56,10 +52,10 @@ def test_a_service_that_waits_for_its_signal_gets_a_warning_and_a_bundle_and_liv
         "import os, signal, threading\nstop = threading.Event()\nsignal.signal(signal.SIGTERM, lambda *_: stop.set())\n"
         "open('../pid', 'w').write(str(os.getpid())); stop.wait(); raise SystemExit(7)"
     )
-    process = lab.start_until([*NSYSDOC, *GUARDS[guard], "python", "main.py"], lambda _: "bundle: " in printed(lab))
+    process = lab.start_until([*NSYSDOC, *GUARDS[guard], "python", "main.py"], lambda _: "bundle: " in lab.printed())
     time.sleep(4)
     psutil.Process(int((lab.root / "pid").read_text())).terminate()
-    assert (process.wait(60), "left running" in printed(lab), len(lab.bundles())) == (7, True, 1)
+    assert (process.wait(60), "left running" in lab.printed(), len(lab.bundles())) == (7, True, 1)
     assert lab.nsysdoc("explain", "--json", *lab.bundles()).json["stuck"][0]["file"] == "main.py"
 
 

@@ -24,7 +24,7 @@ def kill_cli_and_program(lab, argv):
     wait_until(lambda: "Generation" in lab.run(["nsys", "sessions", "list"]).out)
     cli.kill()
     code = process.wait(120)
-    return code, (lab.root / "printed").read_text()
+    return code, lab.printed()
 
 
 def test_watch_lets_the_agent_finish(lab):

@@ -65,7 +65,7 @@ def test_signals_still_arrive_after_the_watcher_was_killed(lab):
         [*NSYSDOC, *PROFILE, "-o", "r", "sh", "-c", "touch ../started; sleep 600"], lab.has_started
     )
     psutil.Process(process.pid).children()[0].kill()
-    wait_until(lambda: "watching has failed" in (lab.root / "printed").read_text())
+    wait_until(lambda: "watching has failed" in lab.printed())
     process.send_signal(signal.SIGINT)
     assert (process.wait(60), lab.reports()) == (130, ["r.nsys-rep"])
     wait_until(lambda: not lab.strays())

@@ -73,7 +73,7 @@ def test_ctrl_c_while_the_report_is_written(lab, presses):
     lab.app(WAITS)
     child = on_terminal(lab, "python", "main.py")
     wait_until((lab.root / "started").exists)
-    agent = next(process for process in lab.strays() if "--start-agent" in process.cmdline())
+    agent = lab.agent()
     child.sendintr()
     wait_until(lab.is_generating)
     agent.suspend()  # holds the report still, for as long as the test needs

@@ -31,11 +31,7 @@ def started(lab, source, *words, **options):
 
 
 def printed(lab):
-    return " ".join((lab.root / "printed").read_text().split())
-
-
-def agent(lab):
-    return next(process for process in lab.strays() if "--start-agent" in process.cmdline())
+    return " ".join(lab.printed().split())
 
 
 def test_a_cuda_program_gets_its_signal_once_the_data_is_safe(lab):
@@ -48,7 +44,7 @@ def test_a_cuda_program_gets_its_signal_once_the_data_is_safe(lab):
 
 def test_the_signal_is_passed_on_although_the_stop_hangs(lab):
     process = started(lab, CUDA + "steps('a', 600)")
-    (held := agent(lab)).suspend()
+    (held := lab.agent()).suspend()
     lab.script("df", "exec sleep 600")  # `nsys stop` runs it
     process.send_signal(signal.SIGINT)
     wait_until((lab.root / "recording").exists)
@@ -96,7 +92,7 @@ def test_a_killed_cli_leaves_a_session_that_is_saved(lab):
 
 def test_a_killed_agent_is_named_and_the_program_not_blamed(lab):
     process = started(lab, "steps('a', 30)")
-    agent(lab).kill()
+    lab.agent().kill()
     assert process.wait(90) != 0
     assert "SIGKILL killed nsys's agent" in printed(lab)
 
@@ -105,7 +101,7 @@ def test_attach_names_a_stopped_nsys(lab):
     lab.nvtx()
     lab.app(STEPS + "steps('a', 600)")
     process = lab.start_until(["nsys", *PROFILE, "python", "main.py"], lab.has_started)
-    agent(lab).suspend()
+    lab.agent().suspend()
     answer = lab.attach(process.pid)
     assert (answer["verdict"], answer["findings"][0]["id"], answer["stuck"]) == ("hang", "nsys-stopped", [])
 

@@ -132,7 +132,7 @@ def test_an_nsys_that_starts_just_after_the_script_has_ended_is_waited_for(lab, 
     profile = f"sleep 0.3; {lab.nsys} profile {QUICK} -t nvtx -o"
     text = f"({profile} first sleep 1; {profile} second sleep 1) >../printed 2>&1 &"
     ran = lab.nsysdoc(command, "--", *script(lab, text))
-    lab.lost_agent |= bool(LOST_AGENT.search((lab.root / "printed").read_text()))
+    lab.lost_agent |= bool(LOST_AGENT.search(lab.printed()))
     assert (ran.code, lab.reports()) == (0, ["first.nsys-rep", "second.nsys-rep"])
 
 

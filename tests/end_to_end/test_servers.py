@@ -128,12 +128,12 @@ def test_delay_and_duration_count_from_readiness_and_kill_none_leaves_it(lab):
     with (lab.root / "printed").open("w") as printed:
         words = [*PROFILE, "-t", "nvtx", "-o", "r", *lab.health, "-y", "3", "-d", "3", "--kill=none", *server]
         process = lab.start([*NSYSDOC, *words], stdout=printed, stderr=printed)
-    wait_until(lambda: "the server is ready" in (lab.root / "printed").read_text())
+    wait_until(lambda: "the server is ready" in lab.printed())
     lab.run(["ask", "early"])
-    wait_until(lambda: "nsysdoc: collecting" in (lab.root / "printed").read_text())
+    wait_until(lambda: "nsysdoc: collecting" in lab.printed())
     lab.run(["ask", "within"])
     assert (process.wait(60), lab.ranges("r.nsys-rep")) == (0, ["within"])
-    assert "not ready after" in (lab.root / "printed").read_text()
+    assert "not ready after" in lab.printed()
     for _ in range(3):  # it logs each, which must not cost it a SIGPIPE
         assert urllib.request.urlopen(f"{lab.url}/later").status == 200
 

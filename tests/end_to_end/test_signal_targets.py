@@ -23,18 +23,10 @@ threading.Thread(target=wait).start()
 """
 
 
-def printed(lab):
-    return (lab.root / "printed").read_text()
-
-
 def nsysdoc_processes(lab):
     """The one that the user started, and the one that watches."""
     found = [process for process in lab.strays() if process.cmdline()[:3] == NSYSDOC]
     return sorted(found, key=lambda process: process.parent() in found)
-
-
-def agent(lab):
-    return next(process for process in lab.strays() if "--start-agent" in process.cmdline())
 
 
 @pytest.mark.parametrize("next_pid", [400, 21000], ids=["ids that come round", "ids that rise"])
@@ -49,14 +41,14 @@ def test_a_late_first_look_finds_the_log_of_the_cli(lab, next_pid):
     lab.script("nsys", f'[ "$1" = profile ] && {{ {stops_watcher}; {goes_on_from(next_pid)}; }}; exec {lab.nsys} "$@"')
     lab.app(WAITS)
     process = lab.start_until(LINE, lab.has_started)
-    (front, watcher), writer = nsysdoc_processes(lab), agent(lab)
+    (front, watcher), writer = nsysdoc_processes(lab), lab.agent()
     watcher.resume()
     (lab.root / "go").touch()
     wait_until(lab.is_generating)
     writer.suspend()  # holds the report still
     front.terminate()
-    wait_until(lambda: "nsysdoc:" in printed(lab) or process.poll() is not None, 20)
-    assert "a signal now would delete it" in printed(lab)
+    wait_until(lambda: "nsysdoc:" in lab.printed() or process.poll() is not None, 20)
+    assert "a signal now would delete it" in lab.printed()
     writer.resume()
     assert (process.wait(120), lab.reports()) == (0, ["r.nsys-rep"])
 
@@ -73,7 +65,7 @@ def test_a_program_gets_the_signal_whatever_became_of_its_main_thread(lab, main_
     wait_until(lambda: not os.path.exists(f"/proc/{program.pid}"), 20)
     cli.resume()
     assert (process.wait(120), lab.reports()) == (3, ["r.nsys-rep"])
-    assert "still running" not in printed(lab)
+    assert "still running" not in lab.printed()
 
 
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
@@ -83,5 +75,5 @@ def test_a_signal_during_a_slow_start_is_not_met_with_silence(lab, number):
     time.sleep(4)
     process.send_signal(number)
     assert process.wait(120) == 128 + number
-    assert f"{number.name} came before your program had begun, while nsys checks its flags" in printed(lab)
+    assert f"{number.name} came before your program had begun, while nsys checks its flags" in lab.printed()
     assert not lab.reports()

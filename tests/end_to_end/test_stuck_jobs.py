@@ -240,7 +240,7 @@ def test_timeout_spares_what_may_be_working(lab, case):
     process = running(lab, [*NSYSDOC, *LIGHT[1:], "--timeout", "2", *job(lab, *case)])
     with pytest.raises(subprocess.TimeoutExpired):
         process.wait(9)
-    assert ("nsysdoc" not in (lab.root / "printed").read_text(), psutil.pid_exists(process.pid)) == (True, True)
+    assert ("nsysdoc" not in lab.printed(), psutil.pid_exists(process.pid)) == (True, True)
 
 
 def test_explain_joins_the_places_of_ranks_that_each_saw_only_itself(lab):
